@@ -1,0 +1,78 @@
+//! Quantlane's CPU kernels as operations on Burn tensors: an extension of the Flex backend, with
+//! autodiff.
+//!
+//! ```
+//! use burn::tensor::{DType, Device, Int, Tensor};
+//! use quantlane_burn::Overflow;
+//!
+//! let device = Device::flex();
+//! let pixels = Tensor::<2, Int>::from_data([[10u8, 20], [30, 40]], (&device, DType::U8));
+//! let mean = Tensor::<2, Int>::from_data([[15i16, 100]], (&device, DType::I16));
+//! let centred = quantlane_burn::widening_sub(pixels, mean, Overflow::Saturate)?;
+//! assert_eq!(centred.into_data(), [[-5i16, -80], [15, -60]].into());
+//! # Ok::<(), quantlane_burn::Error>(())
+//! ```
+//!
+//! # Memory
+//!
+//! An input is read where it lies, whether transposed, narrowed, broadcast or flipped. [`relu`],
+//! [`leaky_relu`] and [`scatter`] write over `x`, and keep its layout, when nothing else holds its
+//! buffer and it does not overlap itself. So a clone never sees a write.
+//!
+//! The `_inplace` forms take `&mut x` and leave it unchanged on error. To be able to, they do not
+//! reuse the buffer of a tensor that tracks gradients.
+//!
+//! # Errors
+//!
+//! Bad input is an [`Error`], never a panic. Besides the kinds that it lists, any operation gives:
+//!
+//! - [`Device`](ErrorKind::Device) if an operand is not on Flex, or if two differ in gradient
+//!   checkpointing. Autodiff and plain operands mix: the plain ones are constants.
+//! - [`DType`](ErrorKind::DType) for one of Burn's own quantized tensors.
+//! - [`Allocation`](ErrorKind::Allocation) if the result is too large, or
+//!   [`Shape`](ErrorKind::Shape) if its elements cannot even be counted.
+//! - [`Isa`](ErrorKind::Isa) if `QUANTLANE_ISA` names an instruction set that this CPU lacks.
+//!
+//! `Tensor::from_data(data, &device)` converts integers to the device's default type, so u8 data
+//! must name its type, as above.
+//!
+//! ```
+//! use burn::tensor::{DType, Device, Int, Tensor};
+//! use quantlane_burn::{ErrorKind, Overflow, relu, widening_sub};
+//!
+//! let device = Device::flex();
+//! let widened = Tensor::<1, Int>::from_data([1u8, 2], &device);
+//! let error = widening_sub(widened.clone(), widened, Overflow::Wrap).unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::DType);
+//! assert!(error.to_string().contains("(&device, DType::U8)"));
+//!
+//! let huge = Tensor::<2>::ones([1, 1], &device).expand([1 << 30, 1 << 30]);
+//! assert_eq!(relu(huge).err().map(|error| error.kind()), Some(ErrorKind::Allocation));
+//! ```
+//!
+//! # Features
+//!
+//! Both are on by default, and turn on Burn's feature of the same name.
+//!
+//! - `rayon`: large operations use rayon's current pool. Without it they use one thread.
+//! - `simd`: affects only Burn's own operations.
+
+mod context;
+mod extension;
+mod gradient;
+mod modules;
+mod operand;
+mod operation;
+mod ops;
+
+pub use modules::{LeakyRelu, Relu};
+pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
+pub use ops::quantize::{dequantize, quantize};
+pub use ops::quantized_add::{quantized_add, quantized_sub};
+pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
+pub use ops::scatter::{scatter, scatter_inplace};
+pub use ops::widening_sub::widening_sub;
+pub use quantlane::{
+    Activation, AxisQParams, CodeType, Error, ErrorKind, Isa, Overflow, QParams, Quantization,
+    Quantized, Result, ScatterMode,
+};

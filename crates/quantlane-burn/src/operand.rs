@@ -1,0 +1,116 @@
+//! The bridge between Flex's tensors and the kernels' views and arrays. Nothing here copies.
+
+use burn::backend::flex::{FlexTensor, Layout};
+use burn::tensor::{Bytes, DType, Shape};
+use quantlane::adapter::error;
+use quantlane::{Array, Error, ErrorKind, Result, View, ViewMut};
+use smallvec::SmallVec;
+
+/// An element type that both Burn and the kernels know.
+pub(crate) trait Element: burn::tensor::Element + quantlane::Element {}
+
+impl<T: burn::tensor::Element + quantlane::Element> Element for T {}
+
+/// A tensor, with the names that its errors give.
+pub(crate) struct Operand {
+    pub(crate) op: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) tensor: FlexTensor,
+}
+
+impl Operand {
+    /// The elements, which must be `T`.
+    pub(crate) fn view<T: Element>(&self) -> Result<View<'_, T>> {
+        if self.tensor.dtype() != T::dtype() {
+            return Err(self.wrong_dtype(&[T::dtype()]));
+        }
+        self.bits()
+    }
+
+    /// The elements, whatever their type, as a `T` of the same size.
+    pub(crate) fn bits<T: Element>(&self) -> Result<View<'_, T>> {
+        let layout = self.tensor.layout();
+        let (offset, strides) = (layout.start_offset(), layout.strides());
+        View::strided(self.storage()?, offset, layout.shape(), strides).map_err(|cause| {
+            error(
+                cause.kind(),
+                self.op,
+                format_args!("{}: {cause}", self.name),
+            )
+        })
+    }
+
+    /// The elements, if they are `T` and may be overwritten. That takes more than a unique buffer:
+    /// after `expand` or `unfold`, a unique tensor overlaps itself.
+    pub(crate) fn view_mut<T: Element>(&mut self) -> Option<ViewMut<'_, T>> {
+        if !self.tensor.is_unique() || self.tensor.dtype() != T::dtype() {
+            return None;
+        }
+        // Flex panics on a buffer that it cannot cast.
+        bytemuck::try_cast_slice::<u8, T>(self.tensor.bytes()).ok()?;
+        let layout = self.tensor.layout();
+        let (offset, shape) = (layout.start_offset(), layout.shape().clone());
+        let strides = SmallVec::<[isize; 6]>::from_slice(layout.strides());
+        ViewMut::strided(self.tensor.try_storage_mut()?, offset, &shape, &strides).ok()
+    }
+
+    /// Becomes `array`.
+    pub(crate) fn adopt<T: Element>(&mut self, array: Array<T>) {
+        self.adopt_bits(array, T::dtype());
+    }
+
+    /// Becomes `array`, read as a `dtype` of the same size.
+    pub(crate) fn adopt_bits<T: Element>(&mut self, array: Array<T>, dtype: DType) {
+        let shape = Shape::from(array.shape());
+        let layout = if array.is_channels_last() {
+            Layout::new(shape, array.strides().to_vec(), 0)
+        } else {
+            Layout::contiguous(shape)
+        };
+        self.tensor = FlexTensor::new(Bytes::from_elems(array.into_storage()), layout, dtype);
+    }
+
+    /// The error for elements that are none of `expected`.
+    #[cold]
+    pub(crate) fn wrong_dtype(&self, expected: &[DType]) -> Error {
+        let found = self.tensor.dtype();
+        let names: Vec<_> = expected.iter().map(DType::name).collect();
+        let (name, names) = (self.name, names.join(" or "));
+        let mut message = format!("{name} is {}, but must be {names}", found.name());
+        let integer = expected.iter().find(|dtype| !dtype.is_float());
+        if let (DType::I32 | DType::I64, Some(wanted)) = (found, integer) {
+            message += &format!(
+                "; `from_data(data, &device)` converts to the device's default integer type, \
+                 so name the type: `from_data(data, (&device, DType::{wanted:?}))`"
+            );
+        }
+        error(ErrorKind::DType, self.op, message)
+    }
+
+    fn storage<T: Element>(&self) -> Result<&[T]> {
+        match self.tensor.bytes() {
+            // An empty buffer's address need not be aligned.
+            [] => Ok(&[]),
+            bytes => bytemuck::try_cast_slice(bytes).map_err(|cause| {
+                let (name, dtype) = (self.name, self.tensor.dtype().name());
+                let message = format_args!("the buffer of {name} is not one of {dtype}: {cause}");
+                error(ErrorKind::DType, self.op, message)
+            }),
+        }
+    }
+}
+
+/// Evaluates `$body`, a `Result`, with `$T` as the operand's element type. A type that is not
+/// listed is an error.
+macro_rules! with_element {
+    ($operand:expr, $T:ident in [$($type:ty),+] => $body:expr) => {
+        match $operand.tensor.dtype() {
+            $(dtype if dtype == <$type as burn::tensor::Element>::dtype() => {
+                type $T = $type;
+                $body
+            })+
+            _ => Err($operand.wrong_dtype(&[$(<$type as burn::tensor::Element>::dtype()),+])),
+        }
+    };
+}
+pub(crate) use with_element;

@@ -1,0 +1,8 @@
+//! The operations: in each file, the public functions and the `Operation` behind them.
+
+pub(crate) mod interleave;
+pub(crate) mod quantize;
+pub(crate) mod quantized_add;
+pub(crate) mod relu;
+pub(crate) mod scatter;
+pub(crate) mod widening_sub;

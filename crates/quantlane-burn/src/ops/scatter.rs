@@ -1,0 +1,141 @@
+//! Scatter of whole slices along one axis.
+
+use burn::backend::flex::FlexTensor;
+use burn::tensor::kind::Numeric;
+use burn::tensor::{Int, Tensor};
+use quantlane::adapter::{ScatterRoutes, scatter_routes};
+use quantlane::{Context, Index, Result, ScatterMode, View, bf16, f16};
+
+use crate::context::context;
+use crate::gradient::Rule;
+use crate::operand::{Operand, with_element};
+use crate::operation::{Operation, Rest, apply, apply_inplace};
+
+/// Sends slice `i` of `updates` along `dim` to slice `index[i]` of `x`. Slices that are not hit
+/// keep their values.
+///
+/// `index` is shaped `[n]` or `[n, 1]`, and negative entries count from the end. `updates` is shaped
+/// like `x`, but with `n` slices. Integer sums wrap. Gradients flow to `x` and `updates`; an update
+/// that a later one overwrites gets none.
+///
+/// ```
+/// use burn::tensor::{Device, Int, Tensor};
+/// use quantlane_burn::{ScatterMode, scatter};
+///
+/// let device = Device::flex().autodiff();
+/// let x = Tensor::<1>::from_data([10.0, 20.0, 30.0], &device).require_grad();
+/// let index = Tensor::<1, Int>::from_data([2, -1], &device);
+/// let updates = Tensor::<1>::from_data([1.0, 4.0], &device).require_grad();
+/// let y = scatter(x.clone(), 0, index, updates.clone(), ScatterMode::Overwrite)?;
+/// assert_eq!(y.to_data(), [10.0f32, 20.0, 4.0].into());
+///
+/// let grads = y.sum().backward();
+/// assert_eq!(x.grad(&grads).unwrap().into_data(), [1.0f32, 1.0, 0.0].into());
+/// assert_eq!(updates.grad(&grads).unwrap().into_data(), [0.0f32, 1.0].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Index`](crate::ErrorKind::Index) if an index is outside `-len..len`.
+/// - [`Shape`](crate::ErrorKind::Shape) if `dim` or a shape does not fit, as for
+///   [`quantlane::scatter`].
+/// - [`DType`](crate::ErrorKind::DType) unless `updates` has the type of `x`, and `index` is u8,
+///   u32, i32 or i64.
+pub fn scatter<const D: usize, const DI: usize, K: Numeric>(
+    x: Tensor<D, K>,
+    dim: usize,
+    index: Tensor<DI, Int>,
+    updates: Tensor<D, K>,
+    mode: ScatterMode,
+) -> Result<Tensor<D, K>> {
+    let rest = Rest::Two(index.into_dispatch(), updates.into_dispatch());
+    apply(&Scatter { dim, mode }, x, rest)
+}
+
+/// Replaces `x` with its [`scatter`]. Every index is checked before the first write.
+///
+/// ```
+/// use burn::tensor::{Device, Int, Tensor};
+/// use quantlane_burn::{ScatterMode, scatter_inplace};
+///
+/// let pair = |values: [i32; 2]| Tensor::<1, Int>::from_data(values, &Device::flex());
+/// let mut x = pair([10, 20]);
+/// assert!(scatter_inplace(&mut x, 0, pair([0, 2]), pair([1, 4]), ScatterMode::Add).is_err());
+/// scatter_inplace(&mut x, 0, pair([1, 1]), pair([1, 4]), ScatterMode::Add)?;
+/// assert_eq!(x.into_data(), [10, 25].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`scatter`], leaving `x` unchanged.
+pub fn scatter_inplace<const D: usize, const DI: usize, K: Numeric>(
+    x: &mut Tensor<D, K>,
+    dim: usize,
+    index: Tensor<DI, Int>,
+    updates: Tensor<D, K>,
+    mode: ScatterMode,
+) -> Result<()> {
+    let rest = Rest::Two(index.into_dispatch(), updates.into_dispatch());
+    apply_inplace(&Scatter { dim, mode }, x, rest)
+}
+
+/// Evaluates `$body` with `$index`, an operand, rebound to its view.
+macro_rules! with_index {
+    ($index:ident => $body:expr) => {
+        with_element!($index, I in [u8, u32, i32, i64] => {
+            let $index = $index.view::<I>()?;
+            $body
+        })
+    };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scatter {
+    pub(crate) dim: usize,
+    pub(crate) mode: ScatterMode,
+}
+
+impl Scatter {
+    /// Where `index` sends each update, along an axis of `len` slices.
+    pub(crate) fn routes(self, index: FlexTensor, len: usize) -> Result<ScatterRoutes> {
+        let index = Operand {
+            op: self.names().0,
+            name: "index",
+            tensor: index,
+        };
+        with_index!(index => scatter_routes(&context()?, &index, len, self.mode))
+    }
+
+    fn run<I: Index>(
+        self,
+        cx: &Context,
+        x: &mut Operand,
+        index: &View<I>,
+        updates: &Operand,
+    ) -> Result<()> {
+        let Self { dim, mode } = self;
+        with_element!(x, T in [f32, f64, f16, bf16, u8, i8, u16, i16, u32, i32, u64, i64] => {
+            let updates = updates.view::<T>()?;
+            if let Some(mut x) = x.view_mut() {
+                return quantlane::scatter_inplace(cx, &mut x, dim, index, &updates, mode);
+            }
+            let y = quantlane::scatter(cx, &x.view()?, dim, index, &updates, mode);
+            y.map(|y| x.adopt(y))
+        })
+    }
+}
+
+impl Operation for Scatter {
+    fn names(&self) -> (&'static str, &'static [&'static str]) {
+        ("scatter", &["x", "index", "updates"])
+    }
+
+    fn forward(&self, cx: &Context, x: &mut Operand, rest: &[Operand]) -> Result<()> {
+        let (index, updates) = (&rest[0], &rest[1]);
+        with_index!(index => self.run(cx, x, &index, updates))
+    }
+
+    fn gradient(&self) -> Option<Rule> {
+        Some(Rule::Scatter(*self))
+    }
+}
