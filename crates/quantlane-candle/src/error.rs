@@ -1,0 +1,56 @@
+//! Quantlane's errors inside candle's.
+
+use std::{fmt, io};
+
+use candle_core::Error;
+use quantlane::ErrorKind;
+
+/// What sort of input an operation of this crate refused, or `None` for any other error.
+///
+/// It sees through the backtraces, paths and contexts that candle wraps around an error.
+///
+/// ```
+/// use candle_core::{Context, Device, Error, Tensor};
+/// use quantlane_candle::{ErrorKind, error_kind, relu};
+///
+/// let unsigned = Tensor::new(&[1u32], &Device::Cpu)?;
+/// let error = relu(&unsigned).context("in the first layer").unwrap_err();
+/// assert_eq!(error_kind(&error), Some(ErrorKind::DType));
+/// assert_eq!(error_kind(&Error::msg("something else")), None);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn error_kind(error: &Error) -> Option<ErrorKind> {
+    let cause: &(dyn std::error::Error + 'static) = match unwrapped(error) {
+        Error::Io(error) => error.get_ref()?,
+        Error::WrappedContext { wrapped, .. } => wrapped.as_ref(),
+        _ => return None,
+    };
+    match cause.downcast_ref::<quantlane::Error>() {
+        Some(error) => Some(error.kind()),
+        None => error_kind(cause.downcast_ref()?),
+    }
+}
+
+/// `error`, without the variants that only annotate another.
+pub(crate) fn unwrapped(mut error: &Error) -> &Error {
+    while let Error::Context { inner, .. }
+    | Error::WithPath { inner, .. }
+    | Error::WithBacktrace { inner, .. } = error
+    {
+        error = inner;
+    }
+    error
+}
+
+/// Of candle's variants for a foreign error, only `Io` both prints it as it is and lets it be
+/// downcast.
+#[cold]
+pub(crate) fn to_candle(error: quantlane::Error) -> Error {
+    Error::Io(io::Error::new(io::ErrorKind::InvalidInput, error)).bt()
+}
+
+/// An error that the adapter finds before it reaches a kernel.
+#[cold]
+pub(crate) fn refusal(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
+    to_candle(quantlane::adapter::error(kind, op, message))
+}

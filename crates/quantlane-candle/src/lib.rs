@@ -1,0 +1,54 @@
+//! Quantlane's CPU kernels as custom operations for [candle](candle_core).
+//!
+//! ```
+//! use candle_core::{Device, Tensor};
+//! use quantlane_candle::Overflow;
+//!
+//! let pixels = Tensor::new(&[[10u8, 20, 30], [40, 50, 60]], &Device::Cpu)?;
+//! let mean = Tensor::new(&[15i16, 15, 100], &Device::Cpu)?;
+//! let centred = quantlane_candle::widening_sub(&pixels, &mean, Overflow::Saturate)?;
+//! let y = quantlane_candle::relu(&centred)?;
+//! assert_eq!(y.to_vec2::<i16>()?, [[0, 5, 0], [25, 35, 0]]);
+//! # Ok::<(), candle_core::Error>(())
+//! ```
+//!
+//! Inputs are read where they lie, whatever their strides. candle has no i8, so codes are u8.
+//!
+//! # Errors
+//! Bad input is an error, and nothing is written. [`error_kind`] tells what was refused. Beside
+//! the kinds that it lists, any operation can give:
+//!
+//! - [`ErrorKind::Device`] if a tensor is not on the CPU.
+//! - [`ErrorKind::Allocation`] if the result is too large.
+//! - [`ErrorKind::Isa`] if `QUANTLANE_ISA` names an instruction set that this CPU does not run.
+//!
+//! # In-place forms
+//! These write to the tensor's storage, so its clones and views see the write. They refuse:
+//!
+//! - any operand that tracks gradients, with [`ErrorKind::Gradient`];
+//! - a destination that overlaps itself, as a broadcast one does, with [`ErrorKind::Shape`];
+//! - a source that shares the destination's storage, with [`ErrorKind::Argument`].
+//!
+//! # Threads
+//! Large operations borrow rayon's current pool, and use no more threads than candle does:
+//! `CANDLE_NUM_THREADS` or `RAYON_NUM_THREADS` sets the number. It never changes a result.
+
+mod bridge;
+mod custom_op;
+mod error;
+mod modules;
+mod ops;
+mod threads;
+
+pub use error::error_kind;
+pub use modules::{LeakyRelu, Relu};
+pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
+pub use ops::quantize::{dequantize, quantize};
+pub use ops::quantized_add::{quantized_add, quantized_sub};
+pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
+pub use ops::scatter::{scatter, scatter_inplace};
+pub use ops::widening_sub::widening_sub;
+pub use quantlane::{
+    Activation, AxisQParams, CodeType, ErrorKind, Isa, Overflow, QParams, Quantization, Quantized,
+    ScatterMode,
+};

@@ -1,0 +1,33 @@
+//! The threads that operations borrow.
+
+use std::sync::LazyLock;
+
+use quantlane::{Context, Threads};
+
+/// The context of every operation.
+pub(crate) fn context() -> quantlane::Result<Context<'static>> {
+    Ok(Context::new()?.with_threads(&Pool))
+}
+
+/// Rayon's current pool. candle's barrier pool will not do: it holds a lock for the length of a
+/// call, so a task of its own that called us would deadlock.
+struct Pool;
+
+/// candle's own limit. `get_num_threads` ignores the variable that its elementwise ops obey.
+static LIMIT: LazyLock<usize> = LazyLock::new(|| {
+    std::env::var("CANDLE_NUM_THREADS")
+        .ok()
+        .and_then(|count| count.parse().ok())
+        .filter(|&count| count > 0)
+        .unwrap_or_else(candle_core::utils::get_num_threads)
+});
+
+impl Threads for Pool {
+    fn count(&self) -> usize {
+        rayon::current_num_threads().min(*LIMIT)
+    }
+
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        rayon::spawn(job);
+    }
+}
