@@ -1,0 +1,76 @@
+//! The owned result of an operation.
+
+use crate::context::Context;
+use crate::element::Element;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::strided::{self, Output};
+use crate::view::{View, ViewMut};
+
+/// A tensor that owns its elements, with no gaps between them.
+///
+/// It is row-major, with one exception: an operation on quantized images keeps them
+/// [channels-last](Self::is_channels_last), so that a chain of them never transposes.
+#[derive(Clone, Debug)]
+pub struct Array<T> {
+    data: Vec<T>,
+    layout: Layout,
+}
+
+impl<T: Element> Array<T> {
+    /// Returns what `op` writes to its output.
+    pub(crate) fn collect(op: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<Self> {
+        let mut array = Self::from_parts(Vec::new(), Layout::vector(0));
+        op(&mut array)?;
+        Ok(array)
+    }
+
+    pub(crate) fn from_parts(data: Vec<T>, layout: Layout) -> Self {
+        Self { data, layout }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// How far apart, in elements of the storage, the neighbours along each axis are.
+    pub fn strides(&self) -> &[isize] {
+        &self.layout.strides
+    }
+
+    /// Whether this is shaped `[n, c, h, w]` but stored as `[n, h, w, c]`, and not row-major.
+    pub fn is_channels_last(&self) -> bool {
+        !self.data.is_empty() && !self.layout.is_row_major()
+    }
+
+    /// The array as the input of another operation.
+    pub fn view(&self) -> View<'_, T> {
+        View::strided(&self.data, 0, &self.layout.shape, &self.layout.strides)
+            .expect("an array's layout covers its data")
+    }
+
+    /// The array as the output of another operation.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::strided(&mut self.data, 0, &self.layout.shape, &self.layout.strides)
+            .expect("an array's layout covers its data")
+    }
+
+    /// The elements as they lie in memory, which [`strides`](Self::strides) describes. Never copies.
+    pub fn into_storage(self) -> Vec<T> {
+        self.data
+    }
+
+    /// The elements in row-major order. Copies only a channels-last array.
+    pub fn into_vec(self) -> Vec<T> {
+        if !self.is_channels_last() {
+            return self.data;
+        }
+        let cx = Context::new().unwrap_or(Context::PORTABLE);
+        let mut data = vec![T::default(); self.data.len()];
+        ViewMut::new(&mut data, self.shape())
+            .and_then(|mut out| strided::copy(&cx, "into_vec", self.view().source(), &mut out))
+            .expect("the two buffers have one shape");
+        data
+    }
+}

@@ -1,0 +1,71 @@
+//! The one error type.
+
+use std::fmt;
+
+/// The result of any fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of input a call refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A shape, axis or stride does not fit the operation or the buffer.
+    Shape,
+    /// An index is out of range.
+    Index,
+    /// A scale or a zero point is unusable.
+    Quantization,
+    /// The operation does not take this element type.
+    DType,
+    /// A tensor is not on the CPU.
+    Device,
+    /// Some other argument is unusable, such as a slope that is not finite.
+    Argument,
+    /// The result is too large to allocate.
+    Allocation,
+    /// The instruction set is unknown, or this CPU lacks it.
+    Isa,
+    /// The call would lose or corrupt a gradient.
+    Gradient,
+}
+
+/// A refused call. The message names the operation, the operand and the offending value.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    op: &'static str,
+    message: String,
+}
+
+impl Error {
+    /// What sort of input was refused.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.op, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an error that reads `op: message`.
+#[cold]
+pub fn error(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
+    let message = message.to_string();
+    Error(Box::new(Details { kind, op, message }))
+}
+
+/// Returns early with an error: `bail!(Shape, op, "x has rank {rank}")`.
+macro_rules! bail {
+    ($kind:ident, $op:expr, $($message:tt)+) => {
+        return Err($crate::error::error($crate::ErrorKind::$kind, $op, format_args!($($message)+)))
+    };
+}
+pub(crate) use bail;

@@ -1,0 +1,250 @@
+//! Shapes and strides: their validation, and the rules that relate them.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::error::{Result, bail};
+
+/// One value for each axis, off the heap at the ranks that models use.
+pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
+
+/// How a new array's elements lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    RowMajor,
+    /// Shaped `[n, c, h, w]` and stored as `[n, h, w, c]`.
+    ChannelsLast,
+}
+
+impl Order {
+    /// Channels-last if an operand is and the result can be, so that the order survives a chain of
+    /// quantized operations.
+    pub(crate) fn following(shape: &[usize], operands: &[&Layout]) -> Self {
+        if shape.len() == 4 && operands.iter().any(|layout| layout.is_channels_last()) {
+            Self::ChannelsLast
+        } else {
+            Self::RowMajor
+        }
+    }
+}
+
+/// Where each element lies in a buffer, in elements.
+///
+/// The product of the non-zero lengths fits `isize`, and so does the offset of every element.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub(crate) offset: usize,
+    pub(crate) shape: PerAxis<usize>,
+    pub(crate) strides: PerAxis<isize>,
+}
+
+impl Layout {
+    /// A layout with no gaps, from offset 0.
+    #[inline]
+    pub(crate) fn dense(op: &'static str, shape: &[usize], order: Order) -> Result<Self> {
+        check_size(op, shape)?;
+        let mut strides: PerAxis<isize> = smallvec![0; shape.len()];
+        let mut step = 1;
+        let mut place = |axis: usize| {
+            strides[axis] = step;
+            step *= shape[axis] as isize;
+        };
+        match order {
+            Order::RowMajor => (0..shape.len()).rev().for_each(&mut place),
+            Order::ChannelsLast => [1, 3, 2, 0].into_iter().for_each(&mut place),
+        }
+        Ok(Self {
+            offset: 0,
+            shape: PerAxis::from_slice(shape),
+            strides,
+        })
+    }
+
+    /// A row-major layout that covers a buffer of `len` elements exactly.
+    pub(crate) fn covering(op: &'static str, len: usize, shape: &[usize]) -> Result<Self> {
+        let layout = Self::dense(op, shape, Order::RowMajor)?;
+        if layout.len() != len {
+            bail!(
+                Shape,
+                op,
+                "shape {shape:?} does not match a buffer of {len} elements"
+            );
+        }
+        Ok(layout)
+    }
+
+    /// A layout whose every element lies in a buffer of `len` elements.
+    pub(crate) fn within(
+        op: &'static str,
+        len: usize,
+        offset: usize,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<Self> {
+        if shape.len() != strides.len() {
+            bail!(
+                Shape,
+                op,
+                "shape {shape:?} and strides {strides:?} differ in rank"
+            );
+        }
+        if shape.contains(&0) {
+            return Self::dense(op, shape, Order::RowMajor);
+        }
+        check_size(op, shape)?;
+        let mut layout = Self {
+            offset,
+            shape: PerAxis::from_slice(shape),
+            strides: PerAxis::from_slice(strides),
+        };
+        // The lengths sum to less than 2^64 and no stride passes 2^63, so i128 cannot overflow.
+        let (mut first, mut last) = (offset as i128, offset as i128);
+        for (&count, stride) in shape.iter().zip(&mut layout.strides) {
+            let reach = (count as i128 - 1) * *stride as i128;
+            *(if reach < 0 { &mut first } else { &mut last }) += reach;
+            if count == 1 {
+                // Frameworks leave any value here, and later arithmetic must not trust it.
+                *stride = 0;
+            }
+        }
+        if first < 0 || last >= len as i128 {
+            bail!(
+                Shape,
+                op,
+                "shape {shape:?} with strides {strides:?} at offset {offset} reaches elements \
+                 {first} to {last} of a buffer of {len}"
+            );
+        }
+        Ok(layout)
+    }
+
+    /// The layout of a slice.
+    pub(crate) fn vector(len: usize) -> Self {
+        Self {
+            offset: 0,
+            shape: smallvec![len],
+            strides: smallvec![1],
+        }
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    #[inline]
+    pub(crate) fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// Whether the elements are one row-major run.
+    #[inline]
+    pub(crate) fn is_row_major(&self) -> bool {
+        let mut step = 1;
+        self.axes().rev().all(|(len, stride)| {
+            let follows = len == 1 || stride == step;
+            step *= len as isize;
+            follows
+        })
+    }
+
+    /// Whether this is a batch of images whose channels, and not whose columns, are adjacent.
+    pub(crate) fn is_channels_last(&self) -> bool {
+        matches!(self.shape[..], [_, c, h, w] if c > 1 && h * w > 1) && self.strides[1] == 1
+    }
+
+    /// Whether two elements may share an address: some stride does not clear the axes inside it.
+    /// The exact question is NP-hard, and no slicing or permuting of a dense tensor fails this one.
+    pub(crate) fn may_overlap(&self) -> bool {
+        if self.len() == 0 || self.is_row_major() {
+            return false;
+        }
+        let mut axes: PerAxis<_> = self.axes().filter(|&(len, _)| len > 1).collect();
+        axes.sort_unstable_by_key(|&(_, stride)| stride.unsigned_abs());
+        let mut reach = 0;
+        axes.into_iter().any(|(len, stride)| {
+            let overlaps = stride.unsigned_abs() <= reach;
+            reach += (len - 1) * stride.unsigned_abs();
+            overlaps
+        })
+    }
+
+    /// The stride along `axis` once this is broadcast to `rank` axes.
+    #[inline]
+    pub(crate) fn broadcast_stride(&self, axis: usize, rank: usize) -> isize {
+        match (axis + self.rank()).checked_sub(rank) {
+            Some(own) if self.shape[own] != 1 => self.strides[own],
+            _ => 0,
+        }
+    }
+
+    /// The part from `start` to `start + len` along `axis`, which must not be empty.
+    pub(crate) fn narrow(mut self, axis: usize, start: usize, len: usize) -> Self {
+        assert!(len > 0 && start + len <= self.shape[axis]);
+        self.offset = self
+            .offset
+            .wrapping_add_signed(start as isize * self.strides[axis]);
+        self.shape[axis] = len;
+        self
+    }
+
+    /// The same elements, with `axis` split into groups of `inner`.
+    pub(crate) fn split(mut self, axis: usize, inner: usize) -> Self {
+        assert!(self.shape[axis].is_multiple_of(inner));
+        let (groups, stride) = (self.shape[axis] / inner, self.strides[axis]);
+        self.shape[axis] = groups;
+        self.strides[axis] = if groups > 1 {
+            stride * inner as isize
+        } else {
+            0
+        };
+        self.shape.insert(axis + 1, inner);
+        self.strides.insert(axis + 1, stride);
+        self
+    }
+
+    /// The same elements, with two axes exchanged.
+    pub(crate) fn swap(mut self, a: usize, b: usize) -> Self {
+        self.shape.swap(a, b);
+        self.strides.swap(a, b);
+        self
+    }
+
+    #[inline]
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+}
+
+#[inline]
+fn check_size(op: &'static str, shape: &[usize]) -> Result<()> {
+    let size = shape
+        .iter()
+        .try_fold(1usize, |size, &len| size.checked_mul(len.max(1)));
+    if size.is_none_or(|size| size > isize::MAX as usize) {
+        bail!(
+            Shape,
+            op,
+            "shape {shape:?} has too many elements to address"
+        );
+    }
+    Ok(())
+}
+
+/// The shape that `a` and `b` broadcast to, by NumPy's rule.
+pub(crate) fn broadcast(op: &'static str, a: &[usize], b: &[usize]) -> Result<PerAxis<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = PerAxis::from_slice(long);
+    for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *len == 1 {
+            *len = other;
+        } else if other != 1 && other != *len {
+            bail!(
+                Shape,
+                op,
+                "a of shape {a:?} and b of shape {b:?} do not broadcast"
+            );
+        }
+    }
+    Ok(shape)
+}

@@ -1,0 +1,71 @@
+//! Fast CPU kernels for quantized inference that give the same bits on every CPU.
+//!
+//! This crate works on plain slices and knows no framework. `quantlane-candle` and
+//! `quantlane-burn` offer the same operations on tensors.
+//!
+//! ```
+//! use quantlane::{Context, Overflow, View};
+//!
+//! let cx = Context::new()?;
+//! let pixels = View::new(&[10u8, 20, 30, 40, 50, 60], &[2, 3])?;
+//! let mean = View::from(&[15i16, 15, 100]);
+//! let centred = quantlane::widening_sub(&cx, &pixels, &mean, Overflow::Saturate)?;
+//! assert_eq!(centred.into_vec(), [-5, 5, -70, 25, 35, -40]);
+//! # Ok::<(), quantlane::Error>(())
+//! ```
+//!
+//! Every operation keeps three promises:
+//!
+//! 1. **One answer.** The result does not depend on the instruction set, the memory layout or the
+//!    number of threads, apart from NaN payloads. Rounding is to nearest, ties to even.
+//! 2. **Any layout.** An input is a [`View`], which may be transposed, narrowed, broadcast,
+//!    flipped or empty. It is read where it lies.
+//! 3. **Bad input is an [`Error`]**, and nothing is written.
+//!
+//! An operation `f` returns a new [`Array`], `f_into` writes to a [`ViewMut`] of the result's
+//! shape, and `f_inplace` overwrites its input.
+
+mod activation;
+mod array;
+mod context;
+mod element;
+mod error;
+mod isa;
+mod layout;
+mod ops;
+mod quantized;
+mod simd;
+mod strided;
+mod threads;
+mod view;
+
+pub use activation::Activation;
+pub use array::Array;
+pub use context::Context;
+pub use element::{Code, Element, Float, Index, Signed, Widening};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use isa::Isa;
+pub use ops::interleave::{
+    deinterleave_4x4, deinterleave_4x4_into, interleave_4x4, interleave_4x4_into,
+};
+pub use ops::quantize::{dequantize, dequantize_into, quantize, quantize_into};
+pub use ops::quantized_add::{
+    quantized_add, quantized_add_into, quantized_sub, quantized_sub_into,
+};
+pub use ops::relu::{
+    leaky_relu, leaky_relu_inplace, leaky_relu_into, quantized_relu, quantized_relu_inplace,
+    quantized_relu_into, relu, relu_inplace, relu_into,
+};
+pub use ops::scatter::{ScatterMode, scatter, scatter_inplace, scatter_into};
+pub use ops::widening_sub::{Overflow, widening_sub, widening_sub_into};
+pub use quantized::{AxisQParams, CodeType, QParams, Quantization, Quantized};
+pub use threads::Threads;
+pub use view::{View, ViewMut};
+
+/// What the two adapters share. Not part of the public API: it may change in any release.
+#[doc(hidden)]
+pub mod adapter {
+    pub use crate::error::error;
+    pub use crate::ops::scatter::{ScatterRoutes, scatter_routes};
+}

@@ -1,0 +1,8 @@
+//! The operations, one to a file: public forms first, then validation, then the arithmetic.
+
+pub(crate) mod interleave;
+pub(crate) mod quantize;
+pub(crate) mod quantized_add;
+pub(crate) mod relu;
+pub(crate) mod scatter;
+pub(crate) mod widening_sub;

@@ -1,0 +1,220 @@
+//! Addition and subtraction of quantized tensors.
+
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+
+use crate::element::{Code, DType};
+use crate::error::{Result, bail};
+use crate::layout::{Order, broadcast};
+use crate::simd::{Block, Byte, Kernel, four, round_to_i32};
+use crate::strided::{self, Output, Source};
+use crate::{Activation, Array, Context, QParams, Quantized, View, ViewMut};
+
+/// Past this ratio of an input's scale to the output's, the offset starts to lose whole codes.
+const MAX_RATIO: f32 = 1024.0;
+
+/// `activation(a + b)`, requantized to `output`, with NumPy broadcasting.
+///
+/// With scales `s` and zero points `z`, and `d` for the output, it computes in f32:
+///
+/// ```text
+/// ra = sa / sd      rb = sb / sd      t = zd - (ra * za + rb * zb)
+/// code = clamp(round(fma(a, ra, fma(b, rb, t))), low, type max)
+/// ```
+///
+/// `low` is the type's minimum, or `zd` with [`Activation::Relu`].
+///
+/// ```
+/// use quantlane::{Activation, Context, QParams, Quantized, View};
+///
+/// let a = Quantized::new(View::from(&[12u8, 0]), QParams::u8(0.5, 10)?); // 1, -5
+/// let b = Quantized::new(View::from(&[28u8, 20]), QParams::u8(0.25, 20)?); // 2, 0
+/// let output = QParams::u8(1.0, 5)?;
+/// let sum = quantlane::quantized_add(&Context::new()?, &a, &b, output, Activation::Relu)?;
+/// assert_eq!(sum.into_codes().into_vec(), [8, 5]); // 3, 0
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Shape`](crate::ErrorKind::Shape) if the operands do not broadcast.
+/// - [`Quantization`](crate::ErrorKind::Quantization) if `ra` or `rb` is above 1024.
+/// - [`DType`](crate::ErrorKind::DType) if any parameters are for another code type.
+/// - [`Argument`](crate::ErrorKind::Argument) for an activation other than `None` and `Relu`.
+/// - [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+pub fn quantized_add<T: Code>(
+    cx: &Context,
+    a: &Quantized<View<T>>,
+    b: &Quantized<View<T>>,
+    output: QParams,
+    activation: Activation,
+) -> Result<Quantized<Array<T>>> {
+    let sum = Sum::new(Sign::Plus, a, b, output, activation);
+    Ok(Quantized::new(
+        Array::collect(|out| sum.run(cx, out))?,
+        output,
+    ))
+}
+
+/// [`quantized_add`], with the codes going into `out`.
+///
+/// # Errors
+/// As [`quantized_add`], and [`Shape`](crate::ErrorKind::Shape) if `out` has another shape.
+pub fn quantized_add_into<T: Code>(
+    cx: &Context,
+    a: &Quantized<View<T>>,
+    b: &Quantized<View<T>>,
+    output: QParams,
+    activation: Activation,
+    out: &mut ViewMut<T>,
+) -> Result<()> {
+    Sum::new(Sign::Plus, a, b, output, activation).run(cx, out)
+}
+
+/// `activation(a - b)`: [`quantized_add`] with `rb` negated.
+///
+/// ```
+/// use quantlane::{Activation, Context, QParams, Quantized, View};
+///
+/// let params = QParams::i8(0.5, 0)?;
+/// let a = Quantized::new(View::from(&[4i8, -100]), params);
+/// let b = Quantized::new(View::from(&[6i8, 100]), params);
+/// let d = quantlane::quantized_sub(&Context::new()?, &a, &b, params, Activation::None)?;
+/// assert_eq!(d.into_codes().into_vec(), [-2, -128]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`quantized_add`].
+pub fn quantized_sub<T: Code>(
+    cx: &Context,
+    a: &Quantized<View<T>>,
+    b: &Quantized<View<T>>,
+    output: QParams,
+    activation: Activation,
+) -> Result<Quantized<Array<T>>> {
+    let sum = Sum::new(Sign::Minus, a, b, output, activation);
+    Ok(Quantized::new(
+        Array::collect(|out| sum.run(cx, out))?,
+        output,
+    ))
+}
+
+/// [`quantized_sub`], with the codes going into `out`.
+///
+/// # Errors
+/// As [`quantized_add_into`].
+pub fn quantized_sub_into<T: Code>(
+    cx: &Context,
+    a: &Quantized<View<T>>,
+    b: &Quantized<View<T>>,
+    output: QParams,
+    activation: Activation,
+    out: &mut ViewMut<T>,
+) -> Result<()> {
+    Sum::new(Sign::Minus, a, b, output, activation).run(cx, out)
+}
+
+#[derive(Clone, Copy)]
+enum Sign {
+    Plus,
+    Minus,
+}
+
+/// One call's arguments.
+struct Sum<'a> {
+    sign: Sign,
+    codes: [Source<'a>; 2],
+    inputs: [QParams; 2],
+    output: QParams,
+    activation: Activation,
+}
+
+impl<'a> Sum<'a> {
+    fn new<T: Code>(
+        sign: Sign,
+        a: &'a Quantized<View<T>>,
+        b: &'a Quantized<View<T>>,
+        output: QParams,
+        activation: Activation,
+    ) -> Self {
+        Self {
+            sign,
+            codes: [a.codes.source(), b.codes.source()],
+            inputs: [a.params, b.params],
+            output,
+            activation,
+        }
+    }
+
+    fn run(&self, cx: &Context, out: &mut dyn Output) -> Result<()> {
+        match self.codes[0].dtype() {
+            DType::U8 => self.run_as::<u8>(cx, out),
+            _ => self.run_as::<i8>(cx, out),
+        }
+    }
+
+    fn run_as<T: Byte>(&self, cx: &Context, out: &mut dyn Output) -> Result<()> {
+        let (op, sign) = match self.sign {
+            Sign::Plus => ("quantized_add", 1.0),
+            Sign::Minus => ("quantized_sub", -1.0),
+        };
+        let ([a, b], output) = (self.inputs, self.output);
+        let ratio = |operand: &str, input: QParams| {
+            input.code_type().check(op, operand, T::DTYPE)?;
+            let ratio = input.scale() / output.scale();
+            if ratio > MAX_RATIO {
+                let (from, to) = (input.scale(), output.scale());
+                bail!(
+                    Quantization,
+                    op,
+                    "{operand}'s scale {from:?} is more than {MAX_RATIO} times the output's {to:?}"
+                );
+            }
+            Ok(ratio)
+        };
+        let (ra, rb) = (ratio("a", a)?, sign * ratio("b", b)?);
+        output.code_type().check(op, "the output", T::DTYPE)?;
+        let zero = |params: QParams| params.zero_point() as f32;
+        let kernel = Add::<T> {
+            ra,
+            rb,
+            offset: zero(output) - (ra * zero(a) + rb * zero(b)),
+            low: match self.activation {
+                Activation::None => *output.code_type().range().start(),
+                Activation::Relu => output.zero_point(),
+            },
+            code: PhantomData,
+        };
+        let [a, b] = self.codes;
+        let shape = broadcast(op, a.shape(), b.shape())?;
+        let order = Order::following(&shape, &[a.layout(), b.layout()]);
+        strided::zip(cx, op, (&shape, order), [a, b], kernel, out)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Add<T> {
+    ra: f32,
+    rb: f32,
+    offset: f32,
+    low: i32,
+    code: PhantomData<T>,
+}
+
+impl<T: Byte> Kernel for Add<T> {
+    type A = T;
+    type B = T;
+    type Out = T;
+
+    #[inline(always)]
+    fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
+        let (a, b) = (T::to_f32(simd, a), T::to_f32(simd, b));
+        // `MAX_RATIO` keeps every sum far inside i32.
+        let sums = four!(|i| {
+            let partial = b[i].mul_add_precise(self.rb, self.offset);
+            round_to_i32(simd, a[i].mul_add_precise(self.ra, partial))
+        });
+        T::greater(simd, &T::saturate(simd, sums), &T::splat(self.low))
+    }
+}

@@ -1,0 +1,182 @@
+//! Scatter of whole slices along one axis.
+
+use std::collections::HashSet;
+
+use crate::element::{Element, Index};
+use crate::error::{Result, bail};
+use crate::strided::{self, Indices, Io, Source};
+use crate::{Array, Context, View, ViewMut};
+
+/// What becomes of a slice that [`scatter`] hits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ScatterMode {
+    /// It becomes its last update.
+    Overwrite,
+    /// It becomes its value plus its updates, added in index order.
+    Add,
+    /// It becomes zero plus its updates, added in index order.
+    ZeroThenAdd,
+}
+
+/// Sends slice `i` of `updates` along `dim` to slice `index[i]` of `x`. Slices that are not hit
+/// keep their values.
+///
+/// `index` is shaped `[n]` or `[n, 1]`, and negative entries count from the end. `updates` is shaped
+/// like `x`, but with `n` slices. Integer sums wrap, and 16-bit floats round after each addition.
+///
+/// ```
+/// use quantlane::{Context, ScatterMode, View};
+///
+/// let x = View::from(&[10, 20, 30]);
+/// let (index, updates) = (View::from(&[2i64, -1]), View::from(&[1, 4]));
+/// let y = quantlane::scatter(&Context::new()?, &x, 0, &index, &updates, ScatterMode::Add)?;
+/// assert_eq!(y.into_vec(), [10, 20, 35]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Index`](crate::ErrorKind::Index) if an index is outside `-len..len`.
+/// - [`Shape`](crate::ErrorKind::Shape) if `dim` or a shape does not fit, or if `index` or `updates`
+///   is broadcast to more than 2^34 elements, which would take minutes or years to apply.
+/// - [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+pub fn scatter<T: Element, I: Index>(
+    cx: &Context,
+    x: &View<T>,
+    dim: usize,
+    index: &View<I>,
+    updates: &View<T>,
+    mode: ScatterMode,
+) -> Result<Array<T>> {
+    let (index, updates) = (index.source(), updates.source());
+    Array::collect(|out| run(cx, Io::Apart(x.source(), out), dim, index, updates, mode))
+}
+
+/// [`scatter`], into `out`.
+///
+/// # Errors
+/// As [`scatter`], and [`Shape`](crate::ErrorKind::Shape) if `out` is not shaped like `x`.
+pub fn scatter_into<T: Element, I: Index>(
+    cx: &Context,
+    x: &View<T>,
+    dim: usize,
+    index: &View<I>,
+    updates: &View<T>,
+    mode: ScatterMode,
+    out: &mut ViewMut<T>,
+) -> Result<()> {
+    run(
+        cx,
+        Io::Apart(x.source(), out),
+        dim,
+        index.source(),
+        updates.source(),
+        mode,
+    )
+}
+
+/// [`scatter`], in place. Every index is checked before the first write.
+///
+/// # Errors
+/// As [`scatter`].
+pub fn scatter_inplace<T: Element, I: Index>(
+    cx: &Context,
+    x: &mut ViewMut<T>,
+    dim: usize,
+    index: &View<I>,
+    updates: &View<T>,
+    mode: ScatterMode,
+) -> Result<()> {
+    run(
+        cx,
+        Io::InPlace(x.sink()),
+        dim,
+        index.source(),
+        updates.source(),
+        mode,
+    )
+}
+
+const OP: &str = "scatter";
+
+/// Every other operation's work is bounded by its output, which must fit in memory. Scatter's is
+/// bounded by its updates, which broadcasting can make any size at no cost.
+const MAX_BROADCAST: u64 = 1 << 34;
+
+fn run(
+    cx: &Context,
+    io: Io,
+    dim: usize,
+    index: Source,
+    updates: Source,
+    mode: ScatterMode,
+) -> Result<()> {
+    let shape = &io.layout().shape;
+    let Some(&len) = shape.get(dim) else {
+        bail!(
+            Shape,
+            OP,
+            "dim {dim} is not an axis of x, of shape {shape:?}"
+        );
+    };
+    let mut expected = shape.clone();
+    expected[dim] = count(index)?;
+    if updates.shape() != &expected[..] {
+        let found = updates.shape();
+        bail!(
+            Shape,
+            OP,
+            "updates has shape {found:?}, but x and index call for {expected:?}"
+        );
+    }
+    for (name, operand) in [("index", index), ("updates", updates)] {
+        let layout = operand.layout();
+        if layout.len() as u64 > MAX_BROADCAST && layout.may_overlap() {
+            bail!(
+                Shape,
+                OP,
+                "{name} is broadcast to {:?}, past 2^34 elements",
+                layout.shape
+            );
+        }
+    }
+    strided::scatter(cx, io, dim, &Indices::check(cx, index, len)?, updates, mode)
+}
+
+fn count(index: Source) -> Result<usize> {
+    match *index.shape() {
+        [count] | [count, 1] => Ok(count),
+        ref shape => bail!(Shape, OP, "index has shape {shape:?}, not [n] or [n, 1]"),
+    }
+}
+
+/// Where each update of a scatter went, for its gradient.
+#[derive(Clone, Debug)]
+pub struct ScatterRoutes {
+    /// Each update's slice, counted from the start.
+    pub slices: Vec<i64>,
+    /// For each update, 1 if it reaches the result and 0 if a later one overwrites it.
+    pub survives: Vec<u8>,
+}
+
+/// The routes of a scatter by `index` along an axis of `len` slices.
+pub fn scatter_routes<I: Index>(
+    cx: &Context,
+    index: &View<I>,
+    len: usize,
+    mode: ScatterMode,
+) -> Result<ScatterRoutes> {
+    count(index.source())?;
+    let mut slices = Vec::new();
+    Indices::check(cx, index.source(), len)?.for_each_chunk(|_, chunk| {
+        slices.extend(chunk.iter().map(|&slice| slice as i64));
+    });
+    let mut survives = vec![1; slices.len()];
+    if mode == ScatterMode::Overwrite {
+        let mut seen = HashSet::new();
+        for (slice, survives) in slices.iter().zip(&mut survives).rev() {
+            *survives = u8::from(seen.insert(slice));
+        }
+    }
+    Ok(ScatterRoutes { slices, survives })
+}

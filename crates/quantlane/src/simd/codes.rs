@@ -1,0 +1,137 @@
+//! Conversions between 8-bit codes and wider lanes.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, i8x32, i16x16, i32x8, u8x32, u16x16};
+
+use super::{Block, four};
+use crate::element::Code;
+
+/// A code type's vector operations.
+pub(crate) trait Byte: Code + Into<i32> {
+    const SIGNED: bool;
+
+    /// The codes as floats.
+    #[inline(always)]
+    fn to_f32<S: Simd>(simd: S, codes: &Block<Self>) -> [f32x8<S>; 4] {
+        let bytes: &Block<u8> = bytemuck::cast_ref(codes);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2() {
+            let eights: [i64; 4] = bytemuck::cast(*bytes);
+            return four!(|i| x86::widen(avx2, eights[i], Self::SIGNED).simd_into(simd));
+        }
+        let (low, high) = if Self::SIGNED {
+            u8x32::load_array(simd, *bytes)
+                .bitcast::<i8x32<S>>()
+                .widen()
+        } else {
+            let (low, high) = u8x32::load_array(simd, *bytes).widen();
+            (low.bitcast(), high.bitcast())
+        };
+        let ((a, b), (c, d)) = (low.widen(), high.widen());
+        four!(|i| [a, b, c, d][i].to_float())
+    }
+
+    /// The nearest code to each value.
+    #[inline(always)]
+    fn saturate<S: Simd>(simd: S, values: [i32x8<S>; 4]) -> Block<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2() {
+            let values = four!(|i| bytemuck::cast(values[i].to_array()));
+            return bytemuck::cast(x86::narrow(avx2, values, Self::SIGNED));
+        }
+        let low: i16x16<S> = values[0].saturating_narrow(values[1]);
+        let high: i16x16<S> = values[2].saturating_narrow(values[3]);
+        if Self::SIGNED {
+            bytemuck::cast(low.saturating_narrow(high).to_array())
+        } else {
+            let zero = i16x16::splat(simd, 0);
+            let low: u16x16<S> = low.max(zero).bitcast();
+            bytemuck::cast(low.saturating_narrow(high.max(zero).bitcast()).to_array())
+        }
+    }
+
+    /// The greater of each pair of codes.
+    #[inline(always)]
+    fn greater<S: Simd>(simd: S, a: &Block<Self>, b: &Block<Self>) -> Block<Self> {
+        let a = u8x32::load_array(simd, bytemuck::cast(*a));
+        let b = u8x32::load_array(simd, bytemuck::cast(*b));
+        if Self::SIGNED {
+            bytemuck::cast(
+                a.bitcast::<i8x32<S>>()
+                    .max(b.bitcast::<i8x32<S>>())
+                    .to_array(),
+            )
+        } else {
+            bytemuck::cast(a.max(b).to_array())
+        }
+    }
+
+    /// A block of one code, which must be in range.
+    #[inline(always)]
+    fn splat(code: i32) -> Block<Self> {
+        bytemuck::cast([code as u8; super::BLOCK])
+    }
+}
+
+impl Byte for u8 {
+    const SIGNED: bool = false;
+}
+
+impl Byte for i8 {
+    const SIGNED: bool = true;
+}
+
+/// Rounds to the nearest integer, ties to even. Instruction sets agree only within `i32`'s range.
+#[inline(always)]
+pub(crate) fn round_to_i32<S: Simd>(simd: S, x: f32x8<S>) -> i32x8<S> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = simd.level().as_avx2() {
+        return x86::round(avx2, x.to_array()).simd_into(simd);
+    }
+    let _ = simd;
+    // On NEON the compiler folds these two into `fcvtns`.
+    x.round_ties_even().to_int()
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::kernel;
+
+    kernel!(
+        #[inline(always)]
+        pub fn widen(avx2: Avx2, bytes: i64, signed: bool) -> [f32; 8] {
+            let bytes = _mm_cvtsi64_si128(bytes);
+            let wide = if signed {
+                _mm256_cvtepi8_epi32(bytes)
+            } else {
+                _mm256_cvtepu8_epi32(bytes)
+            };
+            cast(_mm256_cvtepi32_ps(wide))
+        }
+    );
+
+    kernel!(
+        /// The packs work within 128-bit lanes; one permute at the end restores the order.
+        #[inline(always)]
+        pub fn narrow(avx2: Avx2, values: [__m256i; 4], signed: bool) -> __m256i {
+            let low = _mm256_packs_epi32(values[0], values[1]);
+            let high = _mm256_packs_epi32(values[2], values[3]);
+            let bytes = if signed {
+                _mm256_packs_epi16(low, high)
+            } else {
+                _mm256_packus_epi16(low, high)
+            };
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn round(avx2: Avx2, x: [f32; 8]) -> [i32; 8] {
+            cast(_mm256_cvtps_epi32(cast(x)))
+        }
+    );
+}

@@ -1,0 +1,153 @@
+//! Conversions between the 16-bit floats and f32.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, u16x16, u32x8};
+use half::{bf16, f16};
+
+use crate::element::Float;
+
+/// A 16-bit float's vector operations, on its bit patterns.
+pub(crate) trait Half: Float {
+    /// The bits of negative infinity. Greater bit patterns are NaN.
+    const NEG_INFINITY_BITS: u16;
+
+    /// Exact.
+    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> [f32x8<S>; 2];
+
+    /// Rounds to nearest, ties to even. Any NaN must be the result of arithmetic on widened values.
+    fn narrow<S: Simd>(simd: S, values: [f32x8<S>; 2]) -> u16x16<S>;
+}
+
+impl Half for bf16 {
+    const NEG_INFINITY_BITS: u16 = bf16::NEG_INFINITY.to_bits();
+
+    #[inline(always)]
+    fn widen<S: Simd>(_: S, bits: u16x16<S>) -> [f32x8<S>; 2] {
+        let (low, high) = bits.widen();
+        [(low << 16).bitcast(), (high << 16).bitcast()]
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>(_: S, [low, high]: [f32x8<S>; 2]) -> u16x16<S> {
+        // Such a NaN has no payload in its low half, so rounding cannot carry it into infinity.
+        #[inline(always)]
+        fn round<S: Simd>(bits: u32x8<S>) -> u32x8<S> {
+            (bits + ((bits >> 16) & 1) + 0x7fff) >> 16
+        }
+        round(low.bitcast()).relaxed_narrow(round(high.bitcast()))
+    }
+}
+
+impl Half for f16 {
+    const NEG_INFINITY_BITS: u16 = f16::NEG_INFINITY.to_bits();
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> [f32x8<S>; 2] {
+        let [low, high]: [[u16; 8]; 2] = bytemuck::cast(bits.to_array());
+        [
+            widen_f16(simd, low).simd_into(simd),
+            widen_f16(simd, high).simd_into(simd),
+        ]
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>(simd: S, [low, high]: [f32x8<S>; 2]) -> u16x16<S> {
+        let halves = [
+            narrow_f16(simd, low.to_array()),
+            narrow_f16(simd, high.to_array()),
+        ];
+        u16x16::load_array(simd, bytemuck::cast(halves))
+    }
+}
+
+#[inline(always)]
+fn widen_f16<S: Simd>(simd: S, bits: [u16; 8]) -> [f32; 8] {
+    match hardware::token(simd.level()) {
+        Some(token) => hardware::widen(token, bits),
+        None => bits.map(|bits| f16::from_bits(bits).to_f32_const()),
+    }
+}
+
+#[inline(always)]
+fn narrow_f16<S: Simd>(simd: S, values: [f32; 8]) -> [u16; 8] {
+    match hardware::token(simd.level()) {
+        Some(token) => hardware::narrow(token, values),
+        None => values.map(|value| f16::from_f32_const(value).to_bits()),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod hardware {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::{Avx2, Level, kernel};
+
+    #[inline(always)]
+    pub fn token(level: Level) -> Option<Avx2> {
+        level.as_avx2()
+    }
+
+    kernel!(
+        #[inline(always)]
+        pub fn widen(avx2: Avx2, bits: [u16; 8]) -> [f32; 8] {
+            cast(_mm256_cvtph_ps(cast(bits)))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn narrow(avx2: Avx2, values: [f32; 8]) -> [u16; 8] {
+            cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)))
+        }
+    );
+}
+
+#[cfg(target_arch = "aarch64")]
+mod hardware {
+    use std::arch::aarch64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::{Level, Neon, kernel};
+
+    #[inline(always)]
+    pub fn token(level: Level) -> Option<Neon> {
+        level.as_neon()
+    }
+
+    kernel!(
+        #[inline(always)]
+        pub fn widen(neon: Neon, bits: [u16; 8]) -> [f32; 8] {
+            let bits = vreinterpretq_f16_u16(cast(bits));
+            cast([vcvt_f32_f16(vget_low_f16(bits)), vcvt_high_f32_f16(bits)])
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn narrow(neon: Neon, values: [f32; 8]) -> [u16; 8] {
+            let [low, high] = cast::<_, [float32x4_t; 2]>(values);
+            cast(vreinterpretq_u16_f16(vcvt_high_f16_f32(
+                vcvt_f16_f32(low),
+                high,
+            )))
+        }
+    );
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod hardware {
+    use std::convert::Infallible;
+
+    pub fn token(_: fearless_simd::Level) -> Option<Infallible> {
+        None
+    }
+
+    pub fn widen(token: Infallible, _: [u16; 8]) -> [f32; 8] {
+        match token {}
+    }
+
+    pub fn narrow(token: Infallible, _: [f32; 8]) -> [u16; 8] {
+        match token {}
+    }
+}

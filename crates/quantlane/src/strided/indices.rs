@@ -1,0 +1,124 @@
+//! Reads scatter's indices, a chunk at a time, so that no copy of them is allocated.
+
+use std::mem::MaybeUninit;
+
+use super::operand::{Address, Source};
+use super::plane::get;
+use crate::Context;
+use crate::element::DType;
+use crate::error::{Result, bail};
+use crate::simd::{Level, dispatch};
+
+const CHUNK: usize = 256;
+
+/// Indices that are all in `-len..len`.
+pub(crate) struct Indices<'a> {
+    index: Source<'a>,
+    len: usize,
+    level: Level,
+}
+
+/// Calls `$function::<I>`, where `I` is the type that `$dtype` names.
+macro_rules! typed {
+    ($dtype:expr, $self:ident.$function:ident($($argument:expr),*)) => {
+        match $dtype {
+            DType::U8 => $self.$function::<u8>($($argument),*),
+            DType::U32 => $self.$function::<u32>($($argument),*),
+            DType::I32 => $self.$function::<i32>($($argument),*),
+            DType::I64 => $self.$function::<i64>($($argument),*),
+            other => unreachable!("{other:?} is not an `Index`"),
+        }
+    };
+}
+
+impl<'a> Indices<'a> {
+    /// Checks `index`, which is shaped `[n]` or `[n, 1]`, against an axis of `len` slices.
+    pub(crate) fn check(cx: &Context, index: Source<'a>, len: usize) -> Result<Self> {
+        assert!(matches!(index.shape(), [_] | [_, 1]));
+        let level = cx.level();
+        let indices = Self { index, len, level };
+        match typed!(index.dtype(), indices.find_stray()) {
+            None => Ok(indices),
+            Some((i, value)) => bail!(
+                Index,
+                "scatter",
+                "index[{i}] is {value}, outside -{len}..{len}"
+            ),
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.index.shape()[0]
+    }
+
+    /// Calls `visit` with each chunk's position and its slices, counted from the start.
+    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(usize, &[usize])) {
+        let mut chunk = [MaybeUninit::uninit(); CHUNK];
+        for first in (0..self.count()).step_by(CHUNK) {
+            let chunk = &mut chunk[..CHUNK.min(self.count() - first)];
+            typed!(self.index.dtype(), self.read(first, chunk));
+            // SAFETY: `read` has written all of it.
+            visit(first, unsafe { chunk.assume_init_ref() });
+        }
+    }
+
+    fn find_stray<I: Into<i64>>(&self) -> Option<(usize, i64)> {
+        let len = self.len as u64;
+        let strays = |value: i64| (value as u64).wrapping_add(len) >= 2 * len;
+        let count = if self.index.raw.step(0) == 0 {
+            self.count().min(1)
+        } else {
+            self.count()
+        };
+        // A first pass with no early exit vectorizes.
+        let mut any = false;
+        self.scan::<I>(
+            0,
+            count,
+            #[inline(always)]
+            |_, value| any |= strays(value),
+        );
+        let mut first = None;
+        if any {
+            self.scan::<I>(0, count, |i, value| {
+                first = first.or(strays(value).then_some((i, value)))
+            });
+        }
+        first
+    }
+
+    fn read<I: Into<i64>>(&self, first: usize, chunk: &mut [MaybeUninit<usize>]) {
+        let len = self.len as i64;
+        self.scan::<I>(
+            first,
+            chunk.len(),
+            #[inline(always)]
+            move |i, value| {
+                chunk[i].write((if value < 0 { value + len } else { value }) as usize);
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn scan<I: Into<i64>>(&self, first: usize, count: usize, mut visit: impl FnMut(usize, i64)) {
+        assert!(first + count <= self.count() && size_of::<I>() == self.index.raw.size);
+        let step = self.index.raw.step(0);
+        let from = self.index.raw.origin().step(first, step);
+        macro_rules! each {
+            ($step:expr) => {
+                for i in 0..count {
+                    // SAFETY: index `first + i` exists and is an `I`, by the assertion.
+                    visit(
+                        i,
+                        unsafe { get::<I>(Address(from.0.offset(i as isize * $step))) }.into(),
+                    );
+                }
+            };
+        }
+        if step == size_of::<I>() as isize {
+            dispatch!(self.level, _simd => each!(size_of::<I>() as isize));
+        } else {
+            each!(step);
+        }
+    }
+}

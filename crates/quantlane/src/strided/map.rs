@@ -1,0 +1,267 @@
+//! Runs an elementwise [`Kernel`] over operands of any layout.
+//!
+//! An operand that is not a plain run is copied, one tile at a time, to a stage on the stack. So
+//! every layout gets the vector kernel, and nothing is allocated.
+
+use std::mem::MaybeUninit;
+
+use fearless_simd::Simd;
+
+use super::operand::{Address, Io, Operand, Output, Source};
+use super::plan::{
+    Addresses, Axis, OPERANDS, Plan, STAGE_BYTES, Stage, TILE_BYTES, Tiles, for_each_position,
+};
+use super::plane::copy_tile;
+use crate::Context;
+use crate::error::Result;
+use crate::layout::{Order, PerAxis};
+use crate::simd::{BLOCK, Block, Kernel, Level, dispatch};
+
+/// Writes `kernel(a, b)` to `out`. Panics unless both broadcast to the result's shape.
+pub(crate) fn zip<K: Kernel>(
+    cx: &Context,
+    op: &'static str,
+    result: (&[usize], Order),
+    [a, b]: [Source; 2],
+    kernel: K,
+    out: &mut dyn Output,
+) -> Result<()> {
+    // SAFETY: `apply` writes all of the sink and reads none of it. The sources keep their
+    // guarantees for the call, and cannot alias an exclusive sink.
+    unsafe {
+        out.write(op, result, &mut |out| {
+            apply(cx, kernel, &[out.raw, a.raw, b.raw])
+        })
+    }
+}
+
+impl Io<'_, '_> {
+    /// Writes `kernel(x)`.
+    pub(crate) fn map<K: Kernel<B = ()>>(
+        self,
+        cx: &Context,
+        op: &'static str,
+        order: Order,
+        kernel: K,
+    ) -> Result<()> {
+        let shape = &self.layout().shape;
+        match self {
+            // SAFETY: as in `zip`.
+            Self::Apart(x, out) => unsafe {
+                out.write(op, (shape, order), &mut |out| {
+                    apply(cx, kernel, &[out.raw, x.raw])
+                })
+            },
+            Self::InPlace(x) => {
+                // SAFETY: this sink is initialized, and the input is exactly the output.
+                unsafe { apply(cx, kernel, &[x.raw, x.raw]) };
+                Ok(())
+            }
+        }
+    }
+
+    /// Writes `kernel(x, b)`. Panics unless `b` broadcasts to the shape of `x`.
+    pub(crate) fn zip<K: Kernel>(
+        self,
+        cx: &Context,
+        op: &'static str,
+        order: Order,
+        b: Source,
+        kernel: K,
+    ) -> Result<()> {
+        match self {
+            Self::Apart(x, out) => zip(cx, op, (x.shape(), order), [x, b], kernel, out),
+            Self::InPlace(x) => {
+                // SAFETY: as in `map`, and a source cannot alias an exclusive sink.
+                unsafe { apply(cx, kernel, &[x.raw, x.raw, b.raw]) };
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Applies a kernel to `len` consecutive elements from each address.
+type Run<'a> = &'a (dyn Fn(Addresses, usize) + Sync);
+
+/// # Safety
+/// The first operand must have a sink's guarantees. Each other one must have a source's, or be the
+/// first again and initialized.
+unsafe fn apply<K: Kernel>(cx: &Context, kernel: K, operands: &[Operand]) {
+    let sizes = [size_of::<K::Out>(), size_of::<K::A>(), size_of::<K::B>()];
+    // Any bits are a valid element, and elements of one size have one alignment.
+    assert!((0..OPERANDS).all(|i| operands.get(i).map_or(0, |operand| operand.size) == sizes[i]));
+    let level = cx.level();
+    // SAFETY: `walk` passes runs that lie in the operands or in stages, whose element sizes are the
+    // kernel's. An input's run is the output's or is apart from it.
+    let run = |at, len| dispatch!(level, simd => unsafe { run(simd, kernel, at, len) });
+    // SAFETY: the caller's contract is `walk`'s.
+    unsafe { walk(cx, operands, &run) }
+}
+
+/// # Safety
+/// The addresses must start `len` aligned elements of the kernel's types, the inputs' initialized.
+/// An input may be the output, but may not otherwise overlap it.
+#[inline(always)]
+unsafe fn run<S: Simd, K: Kernel>(simd: S, kernel: K, [out, a, b]: Addresses, len: usize) {
+    let (mut a, mut b) = (a.0.cast::<K::A>(), b.0.cast::<K::B>());
+    let out = out.0.cast::<K::Out>();
+    if size_of::<K::B>() == 0 {
+        b = std::ptr::dangling_mut();
+    }
+    let mut padded = MaybeUninit::<(Block<K::A>, Block<K::B>)>::uninit();
+
+    // SAFETY: a short run is read from its padded copy, and only `len` results are stored. In a
+    // longer one, no block starts after `len - BLOCK`. Each borrow of the inputs ends before the
+    // next store.
+    unsafe {
+        macro_rules! block {
+            ($at:expr) => {
+                kernel.apply(simd, &*a.add($at).cast(), &*b.add($at).cast())
+            };
+        }
+        if len < BLOCK {
+            let (short_a, short_b) = padded.write(std::mem::zeroed());
+            short_a.as_mut_ptr().copy_from_nonoverlapping(a, len);
+            short_b.as_mut_ptr().copy_from_nonoverlapping(b, len);
+            (a, b) = (short_a.as_mut_ptr(), short_b.as_mut_ptr());
+        }
+        // The last block overlaps its neighbour. It is computed first and stored last, so that in
+        // place it sees only the original input.
+        let last = len.saturating_sub(BLOCK);
+        let tail = block!(last);
+        if len < BLOCK {
+            return out.copy_from_nonoverlapping(tail.as_ptr(), len);
+        }
+        // So does the first, which lets the rest store whole cache lines.
+        let first = if len > 8 * BLOCK {
+            out.align_offset(32).min(BLOCK)
+        } else {
+            0
+        };
+        let head = if first > 0 { Some(block!(0)) } else { None };
+        let mut at = first;
+        while at < last {
+            out.add(at).cast::<Block<K::Out>>().write(block!(at));
+            at += BLOCK;
+        }
+        if let Some(head) = head {
+            out.cast::<Block<K::Out>>().write(head);
+        }
+        out.add(last).cast::<Block<K::Out>>().write(tail);
+    }
+}
+
+/// # Safety
+/// As [`apply`].
+unsafe fn walk(cx: &Context, operands: &[Operand], run: Run) {
+    /// Shorter runs cost more in calls than staging does in copies.
+    const MIN_RUN: usize = 2 * BLOCK;
+
+    let out = operands[0].layout;
+    let len = out.len();
+    if len == 0 {
+        return;
+    }
+    let plain = |x: &Operand| x.layout.shape == out.shape && x.layout.is_row_major();
+    if len * operands[0].size <= TILE_BYTES && operands.iter().all(plain) {
+        let origin = |i| {
+            operands
+                .get(i)
+                .map_or(Address::NULL, |operand: &Operand| operand.origin())
+        };
+        return run(std::array::from_fn(origin), len);
+    }
+    for input in &operands[1..] {
+        let mut lens = input.layout.shape.iter().rev().zip(out.shape.iter().rev());
+        assert!(input.layout.rank() <= out.rank() && lens.all(|(a, b)| a == b || *a == 1));
+    }
+
+    let plan = Plan::new(operands);
+    let rank = plan.axes.len();
+    let inner = rank.saturating_sub(1);
+    if plan
+        .axes
+        .last()
+        .is_none_or(|axis| axis.len >= MIN_RUN || rank == 1)
+        && (0..OPERANDS).all(|operand| plan.is_dense_from(inner, operand))
+    {
+        return plan.share(cx, &plan.tile(TILE_BYTES), &|tiles| {
+            tiles.for_each(|(axes, at)| run_tile(&axes, inner, at, run));
+        });
+    }
+
+    // A run spans the tile's axes from `first` inwards.
+    let tile = plan.tile(STAGE_BYTES);
+    let long = |&first: &usize| tile[first..].iter().product::<usize>() >= MIN_RUN;
+    let first = (0..rank).rev().find(long).unwrap_or(0);
+    let whole = (first + 1..rank).all(|axis| tile[axis] == plan.axes[axis].len);
+    let staged = std::array::from_fn(|operand| {
+        plan.sizes[operand] > 0 && !(whole && plan.is_dense_from(first, operand))
+    });
+    plan.share(cx, &tile, &|tiles| {
+        // SAFETY: the tiles partition the output, were cut to fit a stage, and each operand that
+        // is not staged is dense from `first` inwards.
+        unsafe { run_staged(cx.level(), tiles, plan.sizes, staged, first, run) }
+    });
+}
+
+fn run_tile(axes: &[Axis], first: usize, at: Addresses, run: Run) {
+    let len = axes[first..].iter().map(|axis| axis.len).product();
+    for_each_position(&axes[..first], at, &mut |at| run(at, len));
+}
+
+/// # Safety
+/// The tiles must be valid for `run` once the `staged` operands are dense, must each fit a stage,
+/// and must be this thread's alone to write.
+unsafe fn run_staged(
+    level: Level,
+    tiles: Tiles,
+    sizes: [usize; OPERANDS],
+    staged: [bool; OPERANDS],
+    first: usize,
+    run: Run,
+) {
+    let mut stages = [Stage::uninit(), Stage::uninit(), Stage::uninit()];
+    let stages = stages.each_mut().map(Stage::address);
+    let mut previous = (PerAxis::new(), [Address::NULL; OPERANDS]);
+    for (axes, at) in tiles {
+        let (mut dense, mut start) = (PerAxis::from_slice(&axes), at);
+        for operand in (0..OPERANDS).filter(|&operand| staged[operand]) {
+            start[operand] = stages[operand];
+            let mut step = sizes[operand] as isize;
+            for axis in dense.iter_mut().rev() {
+                axis.steps[operand] = step;
+                step *= axis.len as isize;
+            }
+        }
+        let between = |operand: usize, to: &[Axis], from: &[Axis]| -> PerAxis<Axis> {
+            let pair = |(to, from): (&Axis, &Axis)| Axis {
+                len: to.len,
+                steps: [to.steps[operand], from.steps[operand], 0],
+            };
+            to.iter().zip(from).map(pair).collect()
+        };
+        for input in (1..OPERANDS).filter(|&input| staged[input]) {
+            // A broadcast operand often has the same part in tile after tile.
+            if at[input] != previous.1[input] || axes != previous.0 {
+                let loops = between(input, &dense, &axes);
+                // SAFETY: this is the input's part of the tile, and the stage has room for it.
+                unsafe { copy_tile(level, sizes[input], &loops, stages[input], at[input]) };
+            }
+        }
+        run_tile(&dense, first, start, run);
+        if staged[0] {
+            // SAFETY: `run` has just filled the stage with the output's part of the tile.
+            unsafe {
+                copy_tile(
+                    level,
+                    sizes[0],
+                    &between(0, &axes, &dense),
+                    at[0],
+                    stages[0],
+                )
+            };
+        }
+        previous = (axes, at);
+    }
+}

@@ -1,0 +1,20 @@
+//! The strided walk: how views of any layout reach kernels that see only plain runs.
+//!
+//! This is the crate's pointer arithmetic. What it exports is safe, given what [`Source`] and
+//! [`Sink`](operand::Sink) guarantee.
+
+#![allow(unsafe_code)]
+
+mod copy;
+mod indices;
+mod map;
+mod operand;
+mod plan;
+mod plane;
+mod scatter;
+
+pub(crate) use copy::{Direction, copy, regroup};
+pub(crate) use indices::Indices;
+pub(crate) use map::zip;
+pub(crate) use operand::{Io, Output, Source};
+pub(crate) use scatter::scatter;

@@ -1,0 +1,164 @@
+//! Sharing one call's work with a borrowed thread pool.
+//!
+//! The caller starts on the work at once and posts helpers to the pool, which join in if they get
+//! a thread in time. It never waits for a helper that has not started, and never runs the pool's
+//! other jobs. So a busy, nested or sleeping pool costs speed, but cannot deadlock a call, even
+//! one that holds a framework's tensor lock.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
+
+/// A thread pool that operations may borrow. This crate starts no thread of its own.
+///
+/// ```
+/// struct Rayon;
+///
+/// impl quantlane::Threads for Rayon {
+///     fn count(&self) -> usize {
+///         rayon::current_num_threads()
+///     }
+///     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+///         rayon::spawn(job);
+///     }
+/// }
+///
+/// let cx = quantlane::Context::new()?.with_threads(&Rayon);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+pub trait Threads: Sync {
+    /// The most threads that one operation may use, the caller's included.
+    fn count(&self) -> usize;
+
+    /// Queues `job` to run on another thread. An operation finishes even if its jobs never run.
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>);
+}
+
+/// The numbers `0..count`, each handed to one of the threads that iterate over them.
+pub(crate) struct Tasks {
+    next: AtomicUsize,
+    count: usize,
+}
+
+impl Tasks {
+    pub(crate) fn new(count: usize) -> Self {
+        let next = AtomicUsize::new(0);
+        Self { next, count }
+    }
+}
+
+impl Iterator for &Tasks {
+    type Item = usize;
+
+    fn next(&mut self) -> Option<usize> {
+        Some(self.next.fetch_add(1, Relaxed)).filter(|&task| task < self.count)
+    }
+}
+
+/// Some tens of microseconds. A helper waits this long for its caller's next operation, since
+/// the layers of a model follow each other faster than a sleeping thread wakes.
+const SPINS: u32 = 2000;
+
+/// What one calling thread shares with its helpers.
+#[derive(Default)]
+struct Crew {
+    /// Helpers hold the read lock while they work, so taking the write lock waits for them.
+    job: RwLock<Option<&'static (dyn Fn() + Sync)>>,
+    /// Counts the jobs posted, so that an idle helper can spin without touching the lock.
+    round: AtomicUsize,
+    /// Helpers queued or running. This bounds what piles up in a pool that is too busy for them.
+    helpers: AtomicUsize,
+}
+
+impl Crew {
+    fn set_job(&self, job: Option<&'static (dyn Fn() + Sync)>) {
+        for _ in 0..SPINS {
+            match self.job.try_write() {
+                Ok(mut slot) => return *slot = job,
+                Err(TryLockError::WouldBlock) => std::hint::spin_loop(),
+                Err(TryLockError::Poisoned(_)) => break,
+            }
+        }
+        *self.job.write().unwrap_or_else(PoisonError::into_inner) = job;
+    }
+}
+
+/// Withdraws the crew's job when dropped, by return or by panic.
+struct Posted<'a>(&'a Crew);
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        self.0.set_job(None);
+    }
+}
+
+/// One place in a crew, given up when dropped, whether the pool ran it or not.
+struct Helper(Arc<Crew>);
+
+impl Helper {
+    fn work(self) {
+        let crew = &self.0;
+        loop {
+            let round = crew.round.load(Relaxed);
+            if let Ok(slot) = crew.job.read()
+                && let Some(job) = *slot
+            {
+                job();
+            }
+            let posted = |_| {
+                std::hint::spin_loop();
+                crew.round.load(Relaxed) != round
+            };
+            if !(0..SPINS).any(posted) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.0.helpers.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Runs `work` on this thread and on up to `workers - 1` of the pool's, and returns when every run
+/// that began has ended. A helper's panic resumes here.
+pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn() + Sync)) {
+    thread_local!(static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) });
+    let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
+
+    let joined = AtomicUsize::new(1);
+    let failure = Mutex::new(None);
+    let help = || {
+        // Helpers left from a wider call must not exceed this one's limit.
+        if joined.fetch_add(1, Relaxed) < workers
+            && let Err(payload) = panic::catch_unwind(AssertUnwindSafe(work))
+        {
+            *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    };
+    {
+        let _posted = Posted(&crew);
+        // SAFETY: only the lifetime changes. Helpers use the reference under the read lock alone,
+        // and `_posted` removes it under the write lock before `help` goes out of scope.
+        crew.set_job(Some(unsafe {
+            std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&help)
+        }));
+        crew.round.fetch_add(1, Relaxed);
+        for _ in crew.helpers.load(Relaxed)..workers - 1 {
+            crew.helpers.fetch_add(1, Relaxed);
+            let helper = Helper(Arc::clone(&crew));
+            pool.spawn(Box::new(|| helper.work()));
+        }
+        work();
+    }
+    // This fails only while the thread exits, when there is no next call to keep the crew for.
+    let _ = CREW.try_with(|slot| slot.set(Some(crew)));
+    if let Some(payload) = failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        panic::resume_unwind(payload);
+    }
+}

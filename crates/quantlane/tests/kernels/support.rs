@@ -1,0 +1,213 @@
+//! Tensors of arbitrary layout, and the contexts to run them in.
+
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use quantlane::{Array, Context, Element, Isa, Threads, View, ViewMut, bf16, f16};
+
+/// Three threads, whatever the machine has, so that work is always split.
+pub struct Pool;
+
+impl Threads for Pool {
+    fn count(&self) -> usize {
+        3
+    }
+
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(2)
+                .build()
+                .unwrap()
+        });
+        POOL.spawn(job);
+    }
+}
+
+/// Each available instruction set, alone and with threads.
+pub fn contexts() -> impl Iterator<Item = Context<'static>> {
+    let alone = Isa::available().map(|isa| Context::for_isa(isa).unwrap());
+    alone.flat_map(|cx| [cx, cx.with_threads(&Pool)])
+}
+
+/// An element that tests can draw, add and compare.
+pub trait Value: Element {
+    /// Any value, extremes often.
+    fn draw(rng: &mut Rng) -> Self;
+    /// The sum that scatter computes.
+    fn plus(self, other: Self) -> Self;
+
+    /// Equal in every bit, or both NaN.
+    fn same(self, other: Self) -> bool {
+        let nan = |x: Self| x.partial_cmp(&x).is_none();
+        bytemuck::bytes_of(&self) == bytemuck::bytes_of(&other) || nan(self) && nan(other)
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl Value for $type {
+            fn draw(rng: &mut Rng) -> Self {
+                let any = rng.u64(..) as Self;
+                [Self::MIN, Self::MAX, 0, any, any, any, any, any][rng.usize(..8)]
+            }
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+        }
+    )+};
+}
+integers!(u8, i8, i16, u32, i32, i64);
+
+macro_rules! floats {
+    ($($type:ty: $from:expr, $to:expr;)+) => {$(
+        impl Value for $type {
+            fn draw(rng: &mut Rng) -> Self {
+                let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
+                match rng.u8(..8) {
+                    0 => $from(special[rng.usize(..special.len())]),
+                    1 | 2 => Self::from_bits(rng.u64(..) as _),
+                    // Eighths, which land on rounding ties.
+                    3 => $from(f64::from(rng.i8(..)) / 8.0),
+                    _ => $from(rng.f64() * 40.0 - 20.0),
+                }
+            }
+            fn plus(self, other: Self) -> Self {
+                $from($to(self) + $to(other))
+            }
+        }
+    )+};
+}
+floats! {
+    f64: |x: f64| x, |x: f64| x;
+    f32: |x: f64| x as f32, f64::from;
+    f16: |x: f64| f16::from_f32_const(x as f32), f16::to_f64_const;
+    bf16: |x: f64| bf16::from_f32_const(x as f32), bf16::to_f64_const;
+}
+
+/// A buffer and a layout within it.
+#[derive(Clone)]
+pub struct Tensor<T> {
+    pub data: Vec<T>,
+    pub offset: usize,
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+}
+
+impl<T: Value> Tensor<T> {
+    /// Random values, in a layout that may be permuted, narrowed, stepped or flipped.
+    pub fn writable(rng: &mut Rng, shape: &[usize]) -> Self {
+        Self::draw(rng, shape, false)
+    }
+
+    /// The same, and it may be broadcast or overlap itself.
+    pub fn readable(rng: &mut Rng, shape: &[usize]) -> Self {
+        Self::draw(rng, shape, true)
+    }
+
+    fn draw(rng: &mut Rng, shape: &[usize], overlap: bool) -> Self {
+        let mut order: Vec<_> = (0..shape.len()).rev().collect();
+        if rng.bool() {
+            rng.shuffle(&mut order);
+        }
+        let plain = rng.bool();
+        let (mut strides, mut step) = (vec![0; shape.len()], 1);
+        for axis in order {
+            let len = shape[axis].max(1) as isize;
+            (strides[axis], step) = match rng.u8(..10) {
+                // No layout may trust the stride of an axis of one element.
+                0..5 if len == 1 => (rng.isize(..), step),
+                _ if plain => (step, step * len),
+                0 if overlap => (0, step),
+                1 if overlap => (step, step * (len / 2).max(1)),
+                2 | 3 => (-step, step * len),
+                4 => (step, step * (len + rng.isize(1..4))),
+                5 if step == 1 => {
+                    let gap = rng.isize(2..6);
+                    (gap, gap * len)
+                }
+                _ => (step, step * len),
+            };
+        }
+        let reach = |backward: bool| -> usize {
+            let axes = shape
+                .iter()
+                .zip(&strides)
+                .filter(|&(_, &stride)| (stride < 0) == backward);
+            axes.map(|(len, stride)| len.saturating_sub(1) * stride.unsigned_abs())
+                .sum()
+        };
+        let offset = reach(true) + if rng.bool() { 0 } else { rng.usize(..40) };
+        let data = (0..=offset + reach(false)).map(|_| T::draw(rng)).collect();
+        Self {
+            data,
+            offset,
+            shape: shape.to_vec(),
+            strides,
+        }
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        View::strided(&self.data, self.offset, &self.shape, &self.strides).unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::strided(&mut self.data, self.offset, &self.shape, &self.strides).unwrap()
+    }
+
+    /// The elements, broadcast to `shape`, in row-major order.
+    pub fn broadcast(&self, shape: &[usize]) -> Vec<T> {
+        self.positions(shape)
+            .into_iter()
+            .map(|position| self.data[position])
+            .collect()
+    }
+
+    /// The elements in row-major order.
+    pub fn values(&self) -> Vec<T> {
+        self.broadcast(&self.shape)
+    }
+
+    fn positions(&self, shape: &[usize]) -> Vec<usize> {
+        let mut positions = vec![self.offset];
+        for (axis, &len) in shape.iter().enumerate() {
+            let own = (axis + self.shape.len()).checked_sub(shape.len());
+            let stride = own
+                .filter(|&own| self.shape[own] > 1)
+                .map_or(0, |own| self.strides[own]);
+            let along =
+                |at: usize| (0..len).map(move |i| at.wrapping_add_signed(i as isize * stride));
+            positions = positions.into_iter().flat_map(along).collect();
+        }
+        positions
+    }
+
+    /// Checks that `write` makes a copy of this tensor hold `expected`, and changes nothing else.
+    #[track_caller]
+    pub fn expect_write(
+        &self,
+        expected: &[T],
+        write: impl FnOnce(ViewMut<T>) -> quantlane::Result<()>,
+    ) {
+        let (mut actual, mut wanted) = (self.clone(), self.data.to_vec());
+        write(actual.view_mut()).unwrap();
+        for (position, &value) in self.positions(&self.shape).into_iter().zip(expected) {
+            wanted[position] = value;
+        }
+        assert_same(&actual.data, &wanted);
+    }
+}
+
+#[track_caller]
+pub fn assert_same<T: Value>(actual: &[T], expected: &[T]) {
+    assert_eq!(actual.len(), expected.len());
+    if let Some(i) = (0..actual.len()).find(|&i| !actual[i].same(expected[i])) {
+        panic!("element {i} is {:?}, not {:?}", actual[i], expected[i]);
+    }
+}
+
+#[track_caller]
+pub fn assert_array<T: Value>(actual: Array<T>, shape: &[usize], expected: &[T]) {
+    assert_eq!(actual.shape(), shape);
+    assert_same(&actual.into_vec(), expected);
+}
