@@ -154,7 +154,13 @@ impl Runner<'_> {
     fn to_value(&self, data: TensorData) -> Result<Value> {
         let pair = DTYPES.iter().find(|(_, burn)| *burn == data.dtype());
         let mut shape = data.shape().to_vec();
-        if shape == [1] && self.case.values().all(|value| value.shape.is_empty()) {
+        if shape == [1]
+            && self
+                .case
+                .operands
+                .values()
+                .all(|value| value.shape.is_empty())
+        {
             shape.clear();
         }
         Ok(Value {

@@ -109,11 +109,6 @@ impl Case {
             .with_context(|| format!("the case has no tensor {role:?}"))
     }
 
-    /// The operands, and the answer if there is one.
-    pub fn values(&self) -> impl Iterator<Item = &Value> {
-        self.operands.values().chain(&self.expected)
-    }
-
     /// The type of the quantized activations: that of `a`, `x` or the answer, as the case may be.
     pub fn code_type(&self) -> CodeType {
         let inputs = ["a", "x"]

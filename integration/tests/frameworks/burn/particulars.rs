@@ -31,8 +31,10 @@ fn reusers() -> [(Op, DType); 6] {
     ]
 }
 
+type Form = fn(Burn, &Op, &[Burn]) -> Burn;
+
 /// The two ways to give a tensor up: by value, and by `&mut`.
-const FORMS: [fn(Burn, &Op, &[Burn]) -> Burn; 2] = [
+const FORMS: [Form; 2] = [
     |x, op, others| x.into_ours(op, others).unwrap(),
     |mut x, op, others| {
         x.ours_inplace(op, others).unwrap();
