@@ -14,7 +14,7 @@ use crate::simd::Level;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
-    /// `portable`: plain Rust, for any CPU.
+    /// `portable`: generic code, with only the instructions that every CPU of the target has.
     Portable,
     /// `AVX2`: x86-64 with AVX2, FMA and F16C.
     Avx2,
@@ -58,11 +58,11 @@ impl Isa {
     /// The vector level of this set's elementwise kernels, if the CPU has all of the set.
     fn level(self) -> Option<Level> {
         match self {
-            Self::Portable => Some(Level::Portable),
+            Self::Portable => Some(Level::Baseline),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => fearless_simd::Level::new().as_avx2().map(Level::Avx2),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon => fearless_simd::Level::new().as_neon().map(Level::Neon),
+            Self::Neon => cfg!(target_feature = "neon").then_some(Level::Baseline),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub(crate) const PORTABLE: Self = Self {
         isa: Isa::Portable,
-        level: Level::Portable,
+        level: Level::Baseline,
     };
 
     pub(crate) fn new(isa: Isa) -> Result<Self> {

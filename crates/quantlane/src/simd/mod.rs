@@ -17,11 +17,27 @@ pub(crate) use halves::Half;
 /// compile every kernel for levels that have no tests here.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Level {
-    Portable,
+    /// What every CPU of the target has: see [`baseline`].
+    Baseline,
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
-    #[cfg(target_arch = "aarch64")]
-    Neon(fearless_simd::Neon),
+}
+
+/// SSE2 on x86, NEON on 64-bit Arm, SIMD128 on wasm if it is enabled, and otherwise scalar code.
+#[inline(always)]
+pub(crate) fn baseline() -> impl Simd {
+    std::cfg_select! {
+        all(any(target_arch = "x86", target_arch = "x86_64"), target_feature = "sse2") => {
+            fearless_simd::Level::baseline().as_sse2().expect("the target has SSE2")
+        }
+        all(target_arch = "aarch64", target_feature = "neon") => {
+            fearless_simd::Level::baseline().as_neon().expect("the target has NEON")
+        }
+        all(target_arch = "wasm32", target_feature = "simd128") => {
+            fearless_simd::Level::baseline().as_wasm_simd128().expect("the target has SIMD128")
+        }
+        _ => { fearless_simd::Fallback::new() }
+    }
 }
 
 /// Evaluates `$body` with `$simd` as `$level`'s token, compiled with that level's features.
@@ -29,13 +45,11 @@ pub(crate) enum Level {
 macro_rules! dispatch {
     ($level:expr, $simd:ident => $body:expr) => {
         match $level {
-            $crate::simd::Level::Portable => {
-                $crate::simd::dispatch!(@with fearless_simd::Fallback::new(), $simd => $body)
+            $crate::simd::Level::Baseline => {
+                $crate::simd::dispatch!(@with $crate::simd::baseline(), $simd => $body)
             }
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Level::Avx2(token) => $crate::simd::dispatch!(@with token, $simd => $body),
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Level::Neon(token) => $crate::simd::dispatch!(@with token, $simd => $body),
         }
     };
     (@with $token:expr, $simd:ident => $body:expr) => {{

@@ -108,10 +108,8 @@ impl<'a> Indices<'a> {
             ($step:expr) => {
                 for i in 0..count {
                     // SAFETY: index `first + i` exists and is an `I`, by the assertion.
-                    visit(
-                        i,
-                        unsafe { get::<I>(Address(from.0.offset(i as isize * $step))) }.into(),
-                    );
+                    let value: I = unsafe { get(Address(from.0.offset(i as isize * $step))) };
+                    visit(i, value.into());
                 }
             };
         }

@@ -48,6 +48,9 @@ pub(super) unsafe fn copy_tile(
 trait Lane: Copy {
     type Narrow<S: Simd>: SimdBase<S, Element = Self>;
     type Wide<S: Simd>: SimdBase<S, Element = Self>;
+
+    /// [`Plane::transpose`], with the narrow vector's length.
+    unsafe fn transpose<S: Simd>(simd: S, plane: Plane);
 }
 
 macro_rules! lanes {
@@ -55,6 +58,12 @@ macro_rules! lanes {
         impl Lane for $type {
             type Narrow<S: Simd> = $narrow<S>;
             type Wide<S: Simd> = $wide<S>;
+
+            #[inline(always)]
+            unsafe fn transpose<S: Simd>(simd: S, plane: Plane) {
+                // SAFETY: the two functions have one contract.
+                unsafe { plane.transpose::<S, Self, { 16 / size_of::<$type>() }>(simd) }
+            }
         }
     )+};
 }
@@ -201,12 +210,9 @@ impl Plane {
                 (2, _) if unzips => self.unzip::<S, T, 2>(simd),
                 (3, _) if unzips => self.unzip::<S, T, 3>(simd),
                 (4, _) if unzips => self.unzip::<S, T, 4>(simd),
-                _ if transposed && rows.len.min(columns.len) * size as usize >= 16 => match size {
-                    1 => self.transpose::<S, T, 16>(simd),
-                    2 => self.transpose::<S, T, 8>(simd),
-                    4 => self.transpose::<S, T, 4>(simd),
-                    _ => self.transpose::<S, T, 2>(simd),
-                },
+                _ if transposed && rows.len.min(columns.len) >= T::Narrow::<S>::LEN => {
+                    T::transpose(simd, self);
+                }
                 // One channel of an image. A constant step lets the compiler use shuffles.
                 _ if step == 2 * size => self.gather::<T>(size, 2 * size),
                 _ if step == 3 * size => self.gather::<T>(size, 3 * size),
@@ -402,7 +408,7 @@ impl Plane {
 fn riffle<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
     macro_rules! rounds {
         ($($least:literal)+) => {$(
-            if N >= $least {
+            if const { N >= $least } {
                 let old = vectors;
                 for i in 0..N / 2 {
                     (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + N / 2]);
