@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# What the scripts share: where things live, and installing what is missing. Source it.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Tools that outlive a checkout: Python environments and a toolchain for other targets.
+TOOLS=${QUANTLANE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/quantlane}
+cd "$ROOT" || exit
+
+die() {
+    echo "$(basename "$0"): $*" >&2
+    exit 1
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+    command -v dpkg >/dev/null || {
+        echo "This is not Debian; assuming the equivalents of: $*" >&2
+        return
+    }
+    local package missing=() sudo=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    "${sudo[@]}" apt-get update -qq >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+}
+
+# Usage: need_python NAME REQUIREMENT...
+# Keeps a virtual environment with those requirements in $TOOLS/NAME.
+need_python() {
+    local dir=$TOOLS/$1
+    shift
+    [[ $(cat "$dir/requirements" 2>/dev/null) == "$*" ]] && return
+    python3 -m venv --clear "$dir" >&2
+    "$dir/bin/pip" install --quiet "$@" >&2
+    echo "$*" >"$dir/requirements"
+}
+
+# Usage: need_conda NAME PACKAGE...
+# Keeps those conda-forge packages in $TOOLS/NAME.
+need_conda() {
+    local dir=$TOOLS/$1
+    shift
+    [[ $(cat "$dir/requirements" 2>/dev/null) == "$*" ]] && return
+    command -v micromamba >/dev/null || die "install micromamba, which is needed to fetch: $*"
+    rm -rf "$dir"
+    micromamba create --quiet --yes --prefix "$dir" --channel conda-forge "$@" >&2
+    echo "$*" >"$dir/requirements"
+}
+
+# Usage: cross_cargo TARGET SUBCOMMAND ARGUMENT...
+# Runs cargo for another target. Where rustup cannot supply the target's standard library,
+# conda-forge's compiler builds it from source.
+cross_cargo() {
+    local target=$1 subcommand=$2
+    shift 2
+    if [[ -d $(rustc --print target-libdir --target "$target") ]] ||
+        timeout 120 rustup target add "$target" >/dev/null 2>&1; then
+        cargo "$subcommand" --target "$target" "$@"
+        return
+    fi
+    local version=1.95.0 crates=std
+    [[ $target != wasm* ]] || crates=std,panic_abort
+    need_conda "rust-$version" "rust=$version" "rust-src=$version"
+    local bin=$TOOLS/rust-$version/bin
+    # A folder of its own, or the two compilers would keep replacing each other's host artifacts.
+    RUSTC=$bin/rustc RUSTDOC=$bin/rustdoc RUSTC_BOOTSTRAP=1 \
+        CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross \
+        "$bin/cargo" "$subcommand" "-Zbuild-std=$crates" --target "$target" "$@"
+}
