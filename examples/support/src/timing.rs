@@ -4,10 +4,31 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// Long against the clock's resolution, and short against the machine's drift.
-const TURN: Duration = Duration::from_millis(2);
-const BUDGET: Duration = Duration::from_millis(400);
-const MIN_ROUNDS: usize = 5;
+/// How a race is run.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// How long a contender is timed in each round.
+    pub turn: Duration,
+    /// Rounds go on for this long.
+    pub budget: Duration,
+    /// They also go on until there are this many.
+    pub min_rounds: usize,
+    /// Runs before each turn.
+    pub before_turn: fn(),
+    /// How long a contender then runs untimed. Even a zero gives it one call.
+    pub warm_up: Option<Duration>,
+}
+
+impl Pace {
+    /// Turns that are long against the clock's resolution, and short against the machine's drift.
+    pub const QUICK: Self = Self {
+        turn: Duration::from_millis(2),
+        budget: Duration::from_millis(400),
+        min_rounds: 5,
+        before_turn: || (),
+        warm_up: None,
+    };
+}
 
 /// One contender's seconds per call, round by round.
 #[derive(Clone, Debug)]
@@ -37,23 +58,27 @@ impl Times {
 ///
 /// # Errors
 /// The first that a contender returns.
-pub fn race<T>(contenders: &[&dyn Fn() -> Result<T>]) -> Result<Vec<Times>> {
+pub fn race<T>(pace: Pace, contenders: &[&dyn Fn() -> Result<T>]) -> Result<Vec<Times>> {
     let mut times = vec![Times(Vec::new()); contenders.len()];
     let (start, mut round) = (Instant::now(), 0);
-    while round < MIN_ROUNDS || start.elapsed() < BUDGET {
+    while round < pace.min_rounds || start.elapsed() < pace.budget {
         // The first place rotates, so that no contender always inherits the same caches.
         for place in 0..contenders.len() {
             let next = (round + place) % contenders.len();
-            times[next].0.push(turn(contenders[next])?);
+            (pace.before_turn)();
+            if let Some(length) = pace.warm_up {
+                turn(contenders[next], length)?;
+            }
+            times[next].0.push(turn(contenders[next], pace.turn)?);
         }
         round += 1;
     }
     Ok(times)
 }
 
-fn turn<T>(contender: &dyn Fn() -> Result<T>) -> Result<f64> {
+fn turn<T>(contender: &dyn Fn() -> Result<T>, length: Duration) -> Result<f64> {
     let (start, mut calls) = (Instant::now(), 0);
-    while calls == 0 || start.elapsed() < TURN {
+    while calls == 0 || start.elapsed() < length {
         // Doubling keeps the cost of reading the clock out of a very short call's time.
         let batch = calls.max(1);
         for _ in 0..batch {

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 
 use super::output::{Agreement, Output};
-use crate::timing::{Times, race};
+use crate::timing::{Pace, Times, race};
 
 /// A row of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ impl Report {
         for builtin in builtins {
             agreement = agreement.max(Agreement::of(&result, &export(builtin()?)?, rounded));
         }
-        let mut times = race(&[&[ours], builtins].concat())?;
+        let mut times = race(Pace::QUICK, &[&[ours], builtins].concat())?;
         let ours = times.remove(0);
         let fastest = times
             .into_iter()
