@@ -1,0 +1,134 @@
+//! Measures Quantlane beside its peers. Run it through `scripts/compare`, which supplies
+//! ONNX Runtime.
+
+mod answer;
+mod harness;
+mod onnx;
+mod ops;
+mod report;
+mod threads;
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use quantlane::Isa;
+
+use crate::harness::Case;
+use crate::report::Row;
+
+/// Measures Quantlane beside each peer, after checking that they give the same answer.
+#[derive(Parser)]
+#[command(after_help = "Set QUANTLANE_ISA to force an instruction set.")]
+struct Arguments {
+    /// What to measure [default: every group]
+    group: Option<Group>,
+
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+
+    /// Run only the rows whose "op case through peer" contains TEXT
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        hide_default_value = true
+    )]
+    filter: String,
+
+    /// Measure the kernels beside a copy at every size, in place of the usual rows
+    #[arg(long)]
+    sweep: bool,
+
+    /// Marks the child process that runs the rows with this many threads
+    #[arg(long, hide = true)]
+    child_threads: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Group {
+    /// The five operations
+    Ops,
+}
+
+impl Arguments {
+    fn cases(&self) -> Vec<Case> {
+        let groups = match &self.group {
+            Some(group) => std::slice::from_ref(group),
+            None => Group::value_variants(),
+        };
+        let cases = groups.iter().flat_map(|group| match group {
+            Group::Ops if self.sweep => ops::sweep(),
+            Group::Ops => ops::cases(),
+        });
+        cases
+            .filter(|case| case.label.to_string().contains(&self.filter))
+            .collect()
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    quantlane_example_support::exit_status(match arguments.child_threads {
+        Some(threads) => measure(&arguments, threads),
+        None => supervise(&arguments),
+    })
+}
+
+/// The frameworks size their pools once, so each thread count needs a process of its own.
+fn supervise(arguments: &Arguments) -> Result<()> {
+    let cases = arguments.cases();
+    ensure!(!cases.is_empty(), "no row matches {:?}", arguments.filter);
+    let isa = Isa::selected()?;
+    if !arguments.json {
+        writeln!(
+            io::stdout(),
+            "Instruction set: {isa}\n\n{}",
+            report::header()
+        )?;
+    }
+    let counts: BTreeSet<_> = cases.iter().map(|case| case.label.threads).collect();
+    let mut passed = true;
+    for count in counts.iter().map(usize::to_string) {
+        let status = Command::new(std::env::current_exe()?)
+            .args(std::env::args_os().skip(1))
+            .args(["--child-threads", &count])
+            .env("RAYON_NUM_THREADS", &count)
+            .env("CANDLE_NUM_THREADS", &count)
+            .status()?;
+        passed &= status.success();
+    }
+    ensure!(passed, "the comparison is incomplete");
+    Ok(())
+}
+
+fn measure(arguments: &Arguments, threads: usize) -> Result<()> {
+    let isa = Isa::selected()?;
+    let mut failures = 0;
+    let cases = arguments.cases();
+    for case in cases.iter().filter(|case| case.label.threads == threads) {
+        match case.measure() {
+            Ok(measurement) => {
+                let row = Row::new(&case.label, &measurement, isa);
+                let line = if arguments.json {
+                    serde_json::to_string(&row)?
+                } else {
+                    row.to_string()
+                };
+                writeln!(io::stdout(), "{line}")?;
+            }
+            Err(error) => {
+                eprintln!("{}: {error:#}", case.label);
+                failures += 1;
+            }
+        }
+    }
+    ensure!(
+        failures == 0,
+        "{failures} of the {threads}-thread rows failed"
+    );
+    Ok(())
+}
