@@ -8,13 +8,30 @@ use quantlane::{
     Quantized, ScatterMode, Signed, Widening, bf16, f16,
 };
 
-use crate::support::{Tensor, Value, assert_array, contexts};
+use crate::support::{Setting, Tensor, Value, assert_array, contexts};
 
-/// Calls `$check::<T>` for one of the types, at random.
+pub type Check = fn(&mut Rng, &[usize]);
+
+/// A check that is listed here also meets the guard pages, Valgrind and the unusual thread pools.
+pub const ALL: &[Check] = &[
+    relu,
+    leaky_relu,
+    widening_sub,
+    quantized_add,
+    quantize,
+    scatter,
+    interleave,
+];
+
+/// Calls `$check::<T>` for one of the types, at random, unless the [`Setting`] asks for all.
 macro_rules! any_type {
     ($check:ident, $rng:ident, $shape:ident: $([$($type:ty),+])+) => {{
-        let checks: &[fn(&mut Rng, &[usize])] = &[$($check::<$($type),+>),+];
-        checks[$rng.usize(..checks.len())]($rng, $shape)
+        let checks: &[Check] = &[$($check::<$($type),+>),+];
+        if Setting::current().every_type {
+            checks.iter().for_each(|check| check($rng, $shape));
+        } else {
+            checks[$rng.usize(..checks.len())]($rng, $shape);
+        }
     }};
 }
 

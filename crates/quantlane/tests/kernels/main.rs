@@ -1,10 +1,15 @@
 //! The kernels against naive references, on every instruction set that this CPU runs.
 
+mod buffer;
 mod cases;
 mod check;
+#[cfg(target_pointer_width = "64")]
+mod large;
+mod memory;
 mod properties;
 mod refusals;
 mod support;
+mod threads;
 
 use quantlane::Isa;
 

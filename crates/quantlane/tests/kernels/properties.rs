@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::check;
 
 /// Lengths around the vector widths, up to rank 5.
-fn small() -> impl Strategy<Value = Vec<usize>> {
+pub fn small() -> impl Strategy<Value = Vec<usize>> {
     let len = prop_oneof![1 => Just(0), 20 => 1..=5usize, 10 => 6..=35usize, 5 => 36..=140usize];
     prop::collection::vec(len, 0..=5).prop_map(|mut shape| {
         while shape.iter().map(|&len| len.max(1)).product::<usize>() > 12_000 {
@@ -18,7 +18,7 @@ fn small() -> impl Strategy<Value = Vec<usize>> {
 }
 
 /// Many tiles, in shapes that are square, long and thin, or image-like.
-fn large() -> impl Strategy<Value = Vec<usize>> {
+pub fn large() -> impl Strategy<Value = Vec<usize>> {
     prop_oneof![
         (400..520usize, 400..520usize).prop_map(|(m, n)| vec![m, n]),
         (50_000..60_000usize, 3..=4usize).prop_map(|(m, n)| vec![m, n]),

@@ -1,9 +1,12 @@
 //! Tensors of arbitrary layout, and the contexts to run them in.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use quantlane::{Array, Context, Element, Isa, Threads, View, ViewMut, bf16, f16};
+
+use crate::buffer::{Buffer, Placement};
 
 /// Three threads, whatever the machine has, so that work is always split.
 pub struct Pool;
@@ -24,10 +27,43 @@ impl Threads for Pool {
     }
 }
 
+/// What a test fixes for the checks that it runs, which otherwise draw all this at random.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub placement: Option<Placement>,
+    /// Makes tensors row-major, and this many elements away from their guard page.
+    pub skew: Option<usize>,
+    /// Runs a check on each of its element types, and not on one.
+    pub every_type: bool,
+    pub threads: &'static dyn Threads,
+}
+
+thread_local!(static SETTING: Cell<Setting> = const { Cell::new(Setting::DEFAULT) });
+
+impl Setting {
+    pub const DEFAULT: Self = Self {
+        placement: None,
+        skew: None,
+        every_type: false,
+        threads: &Pool,
+    };
+
+    pub fn current() -> Self {
+        SETTING.get()
+    }
+
+    /// Runs `checks` on this thread, under this setting.
+    pub fn apply(self, checks: impl FnOnce()) {
+        let outer = SETTING.replace(self);
+        checks();
+        SETTING.set(outer);
+    }
+}
+
 /// Each available instruction set, alone and with threads.
 pub fn contexts() -> impl Iterator<Item = Context<'static>> {
     let alone = Isa::available().map(|isa| Context::for_isa(isa).unwrap());
-    alone.flat_map(|cx| [cx, cx.with_threads(&Pool)])
+    alone.flat_map(|cx| [cx, cx.with_threads(Setting::current().threads)])
 }
 
 /// An element that tests can draw, add and compare.
@@ -87,8 +123,8 @@ floats! {
 
 /// A buffer and a layout within it.
 #[derive(Clone)]
-pub struct Tensor<T> {
-    pub data: Vec<T>,
+pub struct Tensor<T: Element> {
+    pub data: Buffer<T>,
     pub offset: usize,
     pub shape: Vec<usize>,
     pub strides: Vec<isize>,
@@ -106,11 +142,14 @@ impl<T: Value> Tensor<T> {
     }
 
     fn draw(rng: &mut Rng, shape: &[usize], overlap: bool) -> Self {
+        let Setting {
+            placement, skew, ..
+        } = Setting::current();
         let mut order: Vec<_> = (0..shape.len()).rev().collect();
-        if rng.bool() {
+        if skew.is_none() && rng.bool() {
             rng.shuffle(&mut order);
         }
-        let plain = rng.bool();
+        let plain = skew.is_some() || rng.bool();
         let (mut strides, mut step) = (vec![0; shape.len()], 1);
         for axis in order {
             let len = shape[axis].max(1) as isize;
@@ -137,10 +176,26 @@ impl<T: Value> Tensor<T> {
             axes.map(|(len, stride)| len.saturating_sub(1) * stride.unsigned_abs())
                 .sum()
         };
-        let offset = reach(true) + if rng.bool() { 0 } else { rng.usize(..40) };
-        let data = (0..=offset + reach(false)).map(|_| T::draw(rng)).collect();
+        let any = [
+            Placement::Heap,
+            Placement::AfterGuard,
+            Placement::BeforeGuard,
+        ];
+        let placement = placement.unwrap_or_else(|| any[rng.usize(..any.len())]);
+        let (before, after) = match (skew, placement) {
+            (Some(skew), Placement::BeforeGuard) => (0, skew),
+            (Some(skew), _) => (skew, 0),
+            (None, _) => (if rng.bool() { 0 } else { rng.usize(..40) }, 0),
+        };
+        let offset = before + reach(true);
+        let span = if shape.contains(&0) {
+            0
+        } else {
+            reach(false) + 1
+        };
+        let values = Vec::from_iter((0..offset + span + after).map(|_| T::draw(rng)));
         Self {
-            data,
+            data: Buffer::new(&values, placement),
             offset,
             shape: shape.to_vec(),
             strides,
@@ -157,10 +212,9 @@ impl<T: Value> Tensor<T> {
 
     /// The elements, broadcast to `shape`, in row-major order.
     pub fn broadcast(&self, shape: &[usize]) -> Vec<T> {
-        self.positions(shape)
-            .into_iter()
-            .map(|position| self.data[position])
-            .collect()
+        let (data, mut values) = (&self.data[..], Vec::with_capacity(shape.iter().product()));
+        self.visit(shape, self.offset, &mut |at| values.push(data[at]));
+        values
     }
 
     /// The elements in row-major order.
@@ -168,18 +222,21 @@ impl<T: Value> Tensor<T> {
         self.broadcast(&self.shape)
     }
 
-    fn positions(&self, shape: &[usize]) -> Vec<usize> {
-        let mut positions = vec![self.offset];
-        for (axis, &len) in shape.iter().enumerate() {
-            let own = (axis + self.shape.len()).checked_sub(shape.len());
-            let stride = own
-                .filter(|&own| self.shape[own] > 1)
-                .map_or(0, |own| self.strides[own]);
-            let along =
-                |at: usize| (0..len).map(move |i| at.wrapping_add_signed(i as isize * stride));
-            positions = positions.into_iter().flat_map(along).collect();
+    /// Calls `f` with each position that the last axes, broadcast to `shape`, reach from `start`.
+    fn visit(&self, shape: &[usize], start: usize, f: &mut impl FnMut(usize)) {
+        let Some((&len, inner)) = shape.split_first() else {
+            return f(start);
+        };
+        let own = self.shape.len().checked_sub(shape.len());
+        let stride = own
+            .filter(|&own| self.shape[own] > 1)
+            .map_or(0, |own| self.strides[own]);
+        let along = (0..len).map(|i| start.wrapping_add_signed(i as isize * stride));
+        if inner.is_empty() {
+            along.for_each(f);
+        } else {
+            along.for_each(|at| self.visit(inner, at, f));
         }
-        positions
     }
 
     /// Checks that `write` makes a copy of this tensor hold `expected`, and changes nothing else.
@@ -191,9 +248,10 @@ impl<T: Value> Tensor<T> {
     ) {
         let (mut actual, mut wanted) = (self.clone(), self.data.to_vec());
         write(actual.view_mut()).unwrap();
-        for (position, &value) in self.positions(&self.shape).into_iter().zip(expected) {
-            wanted[position] = value;
-        }
+        let mut expected = expected.iter();
+        self.visit(&self.shape, self.offset, &mut |at| {
+            wanted[at] = *expected.next().unwrap()
+        });
         assert_same(&actual.data, &wanted);
     }
 }
@@ -201,6 +259,9 @@ impl<T: Value> Tensor<T> {
 #[track_caller]
 pub fn assert_same<T: Value>(actual: &[T], expected: &[T]) {
     assert_eq!(actual.len(), expected.len());
+    if bytemuck::cast_slice::<T, u8>(actual) == bytemuck::cast_slice::<T, u8>(expected) {
+        return;
+    }
     if let Some(i) = (0..actual.len()).find(|&i| !actual[i].same(expected[i])) {
         panic!("element {i} is {:?}, not {:?}", actual[i], expected[i]);
     }

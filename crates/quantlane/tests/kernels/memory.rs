@@ -1,0 +1,74 @@
+//! No operation reaches outside its views, and each writes the whole of a new output.
+//!
+//! A stray access to a guard page crashes the test; a stray write elsewhere fails `expect_write`.
+
+use fastrand::Rng;
+
+use crate::buffer::Placement;
+use crate::support::Setting;
+use crate::{check, properties};
+
+/// The elements that a kernel takes at once, and the bytes in the widest vector.
+const BLOCK: usize = 32;
+
+/// Kernels align their stores in runs longer than this.
+const LONG: usize = 8 * BLOCK;
+
+/// Runs every check on row-major tensors that lie `skew` elements from a guard page, on each side.
+fn beside_guards(shape: &[usize], skew: usize, every_type: bool, rng: &mut Rng) {
+    for placement in [Placement::AfterGuard, Placement::BeforeGuard] {
+        let setting = Setting {
+            placement: Some(placement),
+            skew: Some(skew),
+            every_type,
+            ..Setting::DEFAULT
+        };
+        setting.apply(|| check::ALL.iter().for_each(|check| check(rng, shape)));
+    }
+}
+
+#[test]
+fn every_length_against_a_guard_page() {
+    let rng = &mut Rng::with_seed(1);
+    for len in 0..=LONG + 2 * BLOCK {
+        beside_guards(&[len], 0, true, rng);
+    }
+}
+
+/// Rows of each short length, which scatter and interleave move in pieces.
+#[test]
+fn every_short_row_against_a_guard_page() {
+    let rng = &mut Rng::with_seed(2);
+    for len in 1..=2 * BLOCK + 1 {
+        for other in 1..=5 {
+            beside_guards(&[other, len], 0, true, rng);
+            beside_guards(&[len, other], 0, true, rng);
+        }
+    }
+}
+
+#[test]
+fn every_alignment_with_every_tail() {
+    let rng = &mut Rng::with_seed(3);
+    for len in (1..=2 * BLOCK).chain(LONG + 1..=LONG + BLOCK) {
+        for skew in 1..BLOCK {
+            beside_guards(&[len], skew, false, rng);
+        }
+    }
+}
+
+/// The checks compare each element of each new output, so Valgrind sees any that was not written.
+#[test]
+#[ignore = "adds nothing outside Valgrind: run scripts/test-memory"]
+fn under_valgrind() {
+    let setting = Setting {
+        placement: Some(Placement::Heap),
+        ..Setting::DEFAULT
+    };
+    setting.apply(|| {
+        for check in check::ALL {
+            properties::run(150, properties::small(), |rng, shape| check(rng, shape));
+            properties::run(2, properties::large(), |rng, shape| check(rng, shape));
+        }
+    });
+}
