@@ -181,24 +181,32 @@ fn scales_and_slopes<T: Tensor>() {
 
 /// Broadcasting makes a tensor of any size for free, and its result must not abort the process.
 fn absurd_broadcasts<T: Tensor>() {
-    const LONG: usize = 1 << 20;
+    assert_refuses_cubes::<T>(1 << 20);
+}
+
+/// Every operation refuses a result of `side` cubed elements as too large to allocate.
+pub fn assert_refuses_cubes<T: Tensor>(side: usize) {
     let huge = |dtype, shape| T::new(&Host::row(dtype, [1])).expand(shape);
-    let cube = |dtype| huge(dtype, [LONG; 3]);
-    let crossed = || vec![huge(U8, [LONG, LONG, 1]), huge(U8, [1, 1, LONG])];
+    let cube = |dtype| huge(dtype, [side; 3]);
+    let crossed = || vec![huge(U8, [side, side, 1]), huge(U8, [1, 1, side])];
     let calls = [
         (Op::Relu, vec![cube(F32)]),
         (Op::LeakyRelu(0.5), vec![cube(F32)]),
         (Op::QuantizedRelu(per_tensor(U8)), vec![cube(U8)]),
         (SUB, crossed()),
         (add(), crossed()),
+        (
+            Op::QuantizedSub([qparams(U8, 1.0, 0); 3], Activation::None),
+            crossed(),
+        ),
         (Op::Quantize(per_tensor(U8)), vec![cube(F32)]),
         (Op::Dequantize(per_tensor(U8)), vec![cube(U8)]),
         (
             Op::scatter(0, &[], Add),
-            vec![cube(F32), T::new(&Host::full(F32, [0, LONG, LONG], 0.0))],
+            vec![cube(F32), T::new(&Host::full(F32, [0, side, side], 0.0))],
         ),
         (Op::Interleave, vec![cube(U8)]),
-        (Op::Deinterleave(4 * LONG), vec![cube(U8)]),
+        (Op::Deinterleave(4 * side), vec![cube(U8)]),
     ];
     for (op, inputs) in calls {
         assert_explains(&op, T::ours(&op, &inputs).err(), ErrorKind::Allocation, "");

@@ -21,15 +21,20 @@ macro_rules! in_both_frameworks {
 }
 
 mod agreement;
+mod allocation;
 mod bad_input;
 mod builtin;
 mod burn;
 mod candle;
+mod child;
 mod framework;
 mod gradients;
 mod host;
 mod isa;
 mod layouts;
+#[cfg(target_os = "linux")]
+mod memory_cap;
 mod op;
 mod pitfalls;
+mod threads;
 mod training;

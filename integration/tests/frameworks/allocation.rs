@@ -1,0 +1,121 @@
+//! A call allocates its output, if it has one, and nothing else that grows with the values.
+
+use std::alloc::{self, GlobalAlloc, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use quantlane::{Activation, AxisQParams, Overflow};
+
+use crate::child::alone;
+use crate::framework::Tensor;
+use crate::host::DType::{self, F32, I16, U8};
+use crate::host::{Host, Shape};
+use crate::layouts::Layout;
+use crate::op::{MODES, Op, Params, qparams};
+
+in_both_frameworks!(only_the_output_is_allocated);
+
+/// Large enough for threads, and for the smallest operand to be twice the [`OVERHEAD`].
+const SHAPE: Shape = [4, 256, 256];
+const INDEX: [i64; 32] = [3; 32];
+
+/// Bytes for tensor handles, shapes, the index and the pool's queue.
+const OVERHEAD: usize = 16 << 10;
+
+/// The bytes that all threads have ever asked for, so that a short-lived copy counts too.
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
+        ALLOCATED.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the two functions have one contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: alloc::Layout) {
+        // SAFETY: the two functions have one contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn counted<R>(call: impl FnOnce() -> R) -> (R, usize) {
+    let before = ALLOCATED.load(Relaxed);
+    let result = call();
+    (result, ALLOCATED.load(Relaxed) - before)
+}
+
+fn bytes<T: Tensor>(tensor: &T) -> usize {
+    let size = match tensor.dtype() {
+        U8 => 1,
+        I16 => 2,
+        F32 => 4,
+        other => unreachable!("no call here returns {other:?}"),
+    };
+    size * tensor.shape().iter().product::<usize>()
+}
+
+/// The operations on an `x` of `dtype`.
+fn ops(dtype: DType) -> Vec<Op> {
+    let unit = qparams(U8, 1.0, 3);
+    let per_axis = Params::Axis(AxisQParams::new(1, vec![unit; SHAPE[1]]).unwrap());
+    let params = [Params::Tensor(unit), per_axis];
+    let mut ops = vec![Op::Interleave, Op::Deinterleave(4 * SHAPE[1] - 1)];
+    ops.extend(MODES.map(|mode| Op::scatter(1, &INDEX, mode)));
+    if dtype == F32 {
+        ops.extend([Op::Relu, Op::LeakyRelu(0.5)]);
+        ops.extend(params.map(Op::Quantize));
+    } else {
+        ops.push(Op::WideningSub(Overflow::Saturate));
+        ops.extend([Op::QuantizedAdd, Op::QuantizedSub].map(|op| op([unit; 3], Activation::Relu)));
+        ops.extend(params.clone().map(Op::QuantizedRelu));
+        ops.extend(params.map(Op::Dequantize));
+    }
+    ops
+}
+
+fn assert_allocations<T: Tensor>(dtype: DType, layout: Layout) {
+    let tensor = |shape| layout.view(&T::new(&Host::full(dtype, layout.base(shape), 1.0)), shape);
+    let (x, updates) = (tensor(SHAPE), tensor([SHAPE[0], INDEX.len(), SHAPE[2]]));
+    let mut unshared = tensor(SHAPE);
+    for op in ops(dtype) {
+        let second = if let Op::Scatter { .. } = op {
+            &updates
+        } else {
+            &x
+        };
+        let inputs = [x.clone(), second.clone()];
+        let (y, allocated) = counted(|| T::ours(&op, &inputs).unwrap());
+        let output = bytes(&y);
+        assert!(
+            (output..output + OVERHEAD).contains(&allocated),
+            "{} of {dtype:?}, {layout:?}: {allocated} bytes for an output of {output}",
+            op.name()
+        );
+        if op.has_inplace() && !layout.overlaps() {
+            let ((), allocated) = counted(|| unshared.ours_inplace(&op, &inputs[1..]).unwrap());
+            assert!(
+                allocated < OVERHEAD,
+                "{} of {dtype:?} in place, {layout:?}: {allocated} bytes",
+                op.name()
+            );
+        }
+    }
+}
+
+fn only_the_output_is_allocated<T: Tensor>() {
+    alone(|| {
+        // Starting the pool and choosing the instruction set are paid for once.
+        rayon::broadcast(|_| rayon::yield_now());
+        T::ours(&Op::Relu, &[T::new(&Host::full(F32, SHAPE, 1.0))]).unwrap();
+        for layout in Layout::ALL {
+            assert_allocations::<T>(F32, layout);
+            assert_allocations::<T>(U8, layout);
+        }
+    });
+}
