@@ -107,8 +107,8 @@ mod hardware {
 mod hardware {
     use std::arch::aarch64::*;
 
-    use bytemuck::cast;
-    use fearless_simd::{Level, Neon, kernel};
+    use fearless_simd::prelude::*;
+    use fearless_simd::{Level, Neon, f32x4, f32x8, kernel, u16x8};
 
     #[inline(always)]
     pub fn token(level: Level) -> Option<Neon> {
@@ -118,19 +118,18 @@ mod hardware {
     kernel!(
         #[inline(always)]
         pub fn widen(neon: Neon, bits: [u16; 8]) -> [f32; 8] {
-            let bits = vreinterpretq_f16_u16(cast(bits));
-            cast([vcvt_f32_f16(vget_low_f16(bits)), vcvt_high_f32_f16(bits)])
+            let halves = vreinterpretq_f16_u16(u16x8::load_array(neon, bits).into());
+            let low = f32x4::simd_from(neon, vcvt_f32_f16(vget_low_f16(halves)));
+            low.combine(vcvt_high_f32_f16(halves)).to_array()
         }
     );
 
     kernel!(
         #[inline(always)]
         pub fn narrow(neon: Neon, values: [f32; 8]) -> [u16; 8] {
-            let [low, high] = cast::<_, [float32x4_t; 2]>(values);
-            cast(vreinterpretq_u16_f16(vcvt_high_f16_f32(
-                vcvt_f16_f32(low),
-                high,
-            )))
+            let (low, high) = f32x8::load_array(neon, values).split();
+            let halves = vcvt_high_f16_f32(vcvt_f16_f32(low.into()), high.into());
+            u16x8::simd_from(neon, vreinterpretq_u16_f16(halves)).to_array()
         }
     );
 }
