@@ -7,6 +7,16 @@ use crate::error::{Result, bail};
 /// One value for each axis, off the heap at the ranks that models use.
 pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
 
+/// [`SmallVec::from_slice`] without its call to `memcpy`, which a 64-element operation would feel.
+#[inline(always)]
+pub(crate) fn per_axis<T: Copy + Default>(values: &[T]) -> PerAxis<T> {
+    if values.len() > 6 {
+        return PerAxis::from_slice(values);
+    }
+    let inline = std::array::from_fn(|i| values.get(i).copied().unwrap_or_default());
+    PerAxis::from_buf_and_len(inline, values.len())
+}
+
 /// How a new array's elements lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
@@ -42,7 +52,7 @@ impl Layout {
     #[inline]
     pub(crate) fn dense(op: &'static str, shape: &[usize], order: Order) -> Result<Self> {
         check_size(op, shape)?;
-        let mut strides: PerAxis<isize> = smallvec![0; shape.len()];
+        let mut strides: PerAxis<isize> = per_axis(bytemuck::cast_slice(shape));
         let mut step = 1;
         let mut place = |axis: usize| {
             strides[axis] = step;
@@ -54,7 +64,7 @@ impl Layout {
         }
         Ok(Self {
             offset: 0,
-            shape: PerAxis::from_slice(shape),
+            shape: per_axis(shape),
             strides,
         })
     }
@@ -93,8 +103,8 @@ impl Layout {
         check_size(op, shape)?;
         let mut layout = Self {
             offset,
-            shape: PerAxis::from_slice(shape),
-            strides: PerAxis::from_slice(strides),
+            shape: per_axis(shape),
+            strides: per_axis(strides),
         };
         // The lengths sum to less than 2^64 and no stride passes 2^63, so i128 cannot overflow.
         let (mut first, mut last) = (offset as i128, offset as i128);
@@ -148,6 +158,12 @@ impl Layout {
         })
     }
 
+    /// Whether the elements are one row-major run, of the shape of `other`.
+    #[inline]
+    pub(crate) fn is_run_like(&self, other: &Self) -> bool {
+        self.shape.iter().eq(&other.shape) && self.is_row_major()
+    }
+
     /// Whether this is a batch of images whose channels, and not whose columns, are adjacent.
     pub(crate) fn is_channels_last(&self) -> bool {
         matches!(self.shape[..], [_, c, h, w] if c > 1 && h * w > 1) && self.strides[1] == 1
@@ -179,35 +195,14 @@ impl Layout {
     }
 
     /// The part from `start` to `start + len` along `axis`, which must not be empty.
-    pub(crate) fn narrow(mut self, axis: usize, start: usize, len: usize) -> Self {
+    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
         assert!(len > 0 && start + len <= self.shape[axis]);
-        self.offset = self
+        let mut part = self.clone();
+        part.offset = self
             .offset
             .wrapping_add_signed(start as isize * self.strides[axis]);
-        self.shape[axis] = len;
-        self
-    }
-
-    /// The same elements, with `axis` split into groups of `inner`.
-    pub(crate) fn split(mut self, axis: usize, inner: usize) -> Self {
-        assert!(self.shape[axis].is_multiple_of(inner));
-        let (groups, stride) = (self.shape[axis] / inner, self.strides[axis]);
-        self.shape[axis] = groups;
-        self.strides[axis] = if groups > 1 {
-            stride * inner as isize
-        } else {
-            0
-        };
-        self.shape.insert(axis + 1, inner);
-        self.strides.insert(axis + 1, stride);
-        self
-    }
-
-    /// The same elements, with two axes exchanged.
-    pub(crate) fn swap(mut self, a: usize, b: usize) -> Self {
-        self.shape.swap(a, b);
-        self.strides.swap(a, b);
-        self
+        part.shape[axis] = len;
+        part
     }
 
     #[inline]
@@ -234,7 +229,7 @@ fn check_size(op: &'static str, shape: &[usize]) -> Result<()> {
 /// The shape that `a` and `b` broadcast to, by NumPy's rule.
 pub(crate) fn broadcast(op: &'static str, a: &[usize], b: &[usize]) -> Result<PerAxis<usize>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = PerAxis::from_slice(long);
+    let mut shape = per_axis(long);
     for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *len == 1 {
             *len = other;

@@ -5,7 +5,7 @@
 
 use crate::element::Element;
 use crate::error::{Result, bail};
-use crate::layout::PerAxis;
+use crate::layout::per_axis;
 use crate::strided::{self, Direction, Output, Source};
 use crate::{Array, Context, View, ViewMut};
 
@@ -73,7 +73,7 @@ pub fn deinterleave_4x4_into<T: Element>(
 
 fn interleave(cx: &Context, x: Source, out: &mut dyn Output) -> Result<()> {
     let op = "interleave_4x4";
-    let mut shape = PerAxis::from_slice(x.shape());
+    let mut shape = per_axis(x.shape());
     let [.., rows, columns] = &mut shape[..] else {
         bail!(
             Shape,
@@ -89,7 +89,7 @@ fn interleave(cx: &Context, x: Source, out: &mut dyn Output) -> Result<()> {
 
 fn deinterleave(cx: &Context, x: Source, rows: usize, out: &mut dyn Output) -> Result<()> {
     let op = "deinterleave_4x4";
-    let mut shape = PerAxis::from_slice(x.shape());
+    let mut shape = per_axis(x.shape());
     match &mut shape[..] {
         [.., groups, width] if *groups == rows.div_ceil(4) && width.is_multiple_of(4) => {
             (*groups, *width) = (rows, *width / 4);

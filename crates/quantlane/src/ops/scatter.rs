@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::element::{Element, Index};
 use crate::error::{Result, bail};
+use crate::layout::per_axis;
 use crate::strided::{self, Indices, Io, Source};
 use crate::{Array, Context, View, ViewMut};
 
@@ -119,9 +120,9 @@ fn run(
             "dim {dim} is not an axis of x, of shape {shape:?}"
         );
     };
-    let mut expected = shape.clone();
+    let mut expected = per_axis(shape);
     expected[dim] = count(index)?;
-    if updates.shape() != &expected[..] {
+    if updates.shape().iter().ne(&expected) {
         let found = updates.shape();
         bail!(
             Shape,

@@ -1,7 +1,7 @@
 //! Copies between layouts.
 
 use super::operand::{Address, Operand, Output, Source};
-use super::plan::{Plan, TILE_BYTES};
+use super::plan::{Axis, Plan, TILE_BYTES};
 use super::plane::copy_tile;
 use crate::Context;
 use crate::error::Result;
@@ -19,14 +19,30 @@ pub(crate) fn copy(cx: &Context, op: &'static str, x: Source, out: &mut dyn Outp
 /// `to` must have a sink's guarantees and not be empty. `from` must have a source's, have the same
 /// element size, and broadcast to the shape of `to`.
 pub(super) unsafe fn copy_raw(cx: &Context, to: Operand, from: Operand) {
-    let (plan, level) = (Plan::new(&[to, from]), cx.level());
-    if to.layout.len() * to.size <= TILE_BYTES / 8 {
-        // SAFETY: the plan's loops reach exactly the operands' elements.
-        return unsafe { copy_tile(level, to.size, &plan.axes, plan.origin[0], plan.origin[1]) };
+    let bytes = to.layout.len() * to.size;
+    // SAFETY: the run, or else the plan's loops, reach exactly the operands' elements.
+    unsafe {
+        if bytes <= TILE_BYTES && to.layout.is_row_major() && from.layout.is_run_like(to.layout) {
+            to.origin()
+                .0
+                .copy_from_nonoverlapping(from.origin().0, bytes);
+        } else {
+            run(cx, &Plan::new(&[to, from]));
+        }
+    }
+}
+
+/// # Safety
+/// The loops must reach only elements of a sink in operand 0, and of a source in operand 1.
+unsafe fn run(cx: &Context, plan: &Plan) {
+    let (level, size) = (cx.level(), plan.sizes[0]);
+    if plan.len() * size <= TILE_BYTES / 8 {
+        // SAFETY: the caller's contract.
+        return unsafe { copy_tile(level, size, &plan.axes, plan.origin[0], plan.origin[1]) };
     }
     plan.share(cx, &plan.tile(TILE_BYTES), &|tiles| {
-        // SAFETY: the tiles partition those loops, and each goes to one thread.
-        tiles.for_each(|(axes, at)| unsafe { copy_tile(level, to.size, &axes, at[0], at[1]) });
+        // SAFETY: the tiles partition the loops, and each goes to one thread.
+        tiles.for_each(|(axes, at)| unsafe { copy_tile(level, size, &axes, at[0], at[1]) });
     });
 }
 
@@ -56,37 +72,43 @@ pub(crate) fn regroup(
         };
         let row = shape.len() - 2;
         let (rows, columns) = (plain.layout.shape[row], plain.layout.shape[row + 1]);
-        assert!(plain.layout.shape[..row] == packed.layout.shape[..row]);
+        assert!(
+            plain.layout.shape[..row]
+                .iter()
+                .eq(&packed.layout.shape[..row])
+        );
         assert!(packed.layout.shape[row..] == [rows.div_ceil(4), 4 * columns]);
 
-        // Both sides as `[.., count, columns, height]`, from group `first` on.
-        let groups = |first: usize, count: usize, height: usize| {
-            let plain = plain.layout.clone().narrow(row, 4 * first, count * height);
-            let packed = packed.layout.clone().narrow(row, first, count);
-            (
-                plain.split(row, height).swap(row + 1, row + 2),
-                packed.split(row + 1, 4).narrow(row + 2, 0, height),
-            )
-        };
-        let transfer = |(of_plain, of_packed): (Layout, Layout)| {
-            let (plain, packed) = (plain.with(&of_plain), packed.with(&of_packed));
-            // SAFETY: these are parts of the source and of the sink, with one shape.
-            unsafe {
-                match direction {
-                    Direction::Pack => copy_raw(cx, packed, plain),
-                    Direction::Unpack => copy_raw(cx, plain, packed),
-                }
-            }
+        // Copies `count` groups of `height` rows, from group `first` on.
+        let transfer = |first: usize, count: usize, height: usize| {
+            let mut plan = Plan::over(&[out, x.raw], 0..row);
+            let steps = |plain: isize, packed: isize| match direction {
+                Direction::Pack => [packed, plain, 0],
+                Direction::Unpack => [plain, packed, 0],
+            };
+            // This wraps only if there is no second group to step to.
+            let steps_by_group = steps(plain.step(row).wrapping_mul(4), packed.step(row));
+            let group = Axis {
+                len: count,
+                steps: steps_by_group,
+            };
+            plan.origin = group.advance(plan.origin, first);
+            plan.push(count, group.steps);
+            plan.push(
+                columns,
+                steps(plain.step(row + 1), packed.step(row + 1).wrapping_mul(4)),
+            );
+            plan.push(height, steps(plain.step(row), packed.step(row + 1)));
+            plan.collapse();
+            // SAFETY: by the assertions, both sides have those rows and columns.
+            unsafe { run(cx, &plan) }
         };
         if rows >= 4 {
-            transfer(groups(0, rows / 4, 4));
+            transfer(0, rows / 4, 4);
         }
         if rows % 4 > 0 {
             if direction == Direction::Pack {
-                let (last, one) = (
-                    out.layout.clone().narrow(row, rows / 4, 1),
-                    Layout::vector(1),
-                );
+                let (last, one) = (out.layout.narrow(row, rows / 4, 1), Layout::vector(1));
                 let base = Address(std::ptr::from_ref(&0u64).cast_mut().cast());
                 let zero = Operand {
                     base,
@@ -95,7 +117,7 @@ pub(crate) fn regroup(
                 // SAFETY: this is part of the sink, and a u64 holds a zero of any element size.
                 unsafe { copy_raw(cx, out.with(&last), zero) };
             }
-            transfer(groups(rows / 4, 1, rows % 4));
+            transfer(rows / 4, 1, rows % 4);
         }
     };
     // SAFETY: the whole groups and the last, partial one cover the sink; nothing reads it.

@@ -162,7 +162,7 @@ unsafe fn walk(cx: &Context, operands: &[Operand], run: Run) {
     if len == 0 {
         return;
     }
-    let plain = |x: &Operand| x.layout.shape == out.shape && x.layout.is_row_major();
+    let plain = |x: &Operand| x.layout.is_run_like(out);
     if len * operands[0].size <= TILE_BYTES && operands.iter().all(plain) {
         let origin = |i| {
             operands

@@ -78,27 +78,52 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Plans a walk over `operands[0]`, which is not empty, and the rest broadcast to its shape.
+    #[inline]
     pub(super) fn new(operands: &[Operand]) -> Self {
-        let shape = &operands[0].layout.shape;
-        let (mut origin, mut sizes) = ([Address::NULL; OPERANDS], [0; OPERANDS]);
-        for (i, operand) in operands.iter().enumerate() {
-            (origin[i], sizes[i]) = (operand.origin(), operand.size);
-        }
+        let mut plan = Self::over(operands, 0..operands[0].layout.rank());
+        plan.collapse();
+        plan
+    }
 
-        let mut axes = PerAxis::<Axis>::new();
-        for (index, &len) in shape.iter().enumerate().filter(|&(_, &len)| len > 1) {
-            let mut axis = Axis { len, ..Axis::ONCE };
-            for (step, operand) in axis.steps.iter_mut().zip(operands) {
-                *step = operand.layout.broadcast_stride(index, shape.len()) * operand.size as isize;
-            }
-            if axis.steps[0] < 0 {
-                origin = axis.advance(origin, len - 1);
-                axis.steps = axis.steps.map(|step| -step);
-            }
-            axes.push(axis);
+    /// One loop for each of `axes` of the operands. Add any others, then [`collapse`](Self::collapse).
+    #[inline(always)]
+    pub(super) fn over(operands: &[Operand], axes: impl Iterator<Item = usize>) -> Self {
+        let mut plan = Self {
+            axes: PerAxis::new(),
+            origin: [Address::NULL; OPERANDS],
+            sizes: [0; OPERANDS],
+        };
+        for (i, operand) in operands.iter().enumerate() {
+            (plan.origin[i], plan.sizes[i]) = (operand.origin(), operand.size);
         }
-        axes.sort_unstable_by_key(|axis| -axis.steps[0]);
-        axes.dedup_by(|inner, outer| {
+        let shape = &operands[0].layout.shape[..];
+        for axis in axes {
+            let mut steps = [0; OPERANDS];
+            for (step, operand) in steps.iter_mut().zip(operands) {
+                *step = operand.layout.broadcast_stride(axis, shape.len()) * operand.size as isize;
+            }
+            plan.push(shape[axis], steps);
+        }
+        plan
+    }
+
+    /// Adds a loop of `len` rounds, which is not 0.
+    #[inline(always)]
+    pub(super) fn push(&mut self, len: usize, steps: [isize; OPERANDS]) {
+        if len > 1 {
+            let mut axis = Axis { len, steps };
+            if steps[0] < 0 {
+                self.origin = axis.advance(self.origin, len - 1);
+                axis.steps = steps.map(|step| -step);
+            }
+            self.axes.push(axis);
+        }
+    }
+
+    /// Orders the loops, and merges those that continue each other in every operand.
+    pub(super) fn collapse(&mut self) {
+        self.axes.sort_unstable_by_key(|axis| -axis.steps[0]);
+        self.axes.dedup_by(|inner, outer| {
             let spans = |i: usize| inner.steps[i].checked_mul(inner.len as isize);
             let merges = (0..OPERANDS).all(|i| spans(i) == Some(outer.steps[i]));
             if merges {
@@ -106,11 +131,6 @@ impl Plan {
             }
             merges
         });
-        Self {
-            axes,
-            origin,
-            sizes,
-        }
     }
 
     /// Whether `operand` is one ascending run over the axes from `first` inwards.
@@ -178,7 +198,8 @@ impl Plan {
         });
     }
 
-    fn len(&self) -> usize {
+    /// The number of elements.
+    pub(super) fn len(&self) -> usize {
         self.axes.iter().map(|axis| axis.len).product()
     }
 }

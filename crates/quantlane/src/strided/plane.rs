@@ -23,7 +23,10 @@ pub(super) unsafe fn copy_tile(
     to: Address,
     from: Address,
 ) {
-    let mut axes: PerAxis<Axis> = axes.iter().copied().filter(|axis| axis.len > 1).collect();
+    let (all, axes) = (axes, &mut PerAxis::new());
+    for axis in all.iter().filter(|axis| axis.len > 1) {
+        axes.push(*axis);
+    }
     let mut size = size;
     if let Some(run) = axes.last()
         && run.steps[..2] == [size as isize; 2]
@@ -77,13 +80,13 @@ lanes! {
 
 /// # Safety
 /// As [`copy_tile`].
-unsafe fn copy_as<T: Lane>(level: Level, mut axes: PerAxis<Axis>, to: Address, from: Address) {
+unsafe fn copy_as<T: Lane>(level: Level, axes: &mut PerAxis<Axis>, to: Address, from: Address) {
     let size = size_of::<T>() as isize;
     let at = [to, from, Address::NULL];
-    if let Some(table) = Table::take::<T>(&mut axes) {
+    if let Some(table) = Table::take::<T>(axes) {
         let outer = axes.pop().unwrap_or(Axis::ONCE);
         // SAFETY: the table holds the loops that it took, so all of them still run.
-        return for_each_position(&axes, at, &mut |[to, from, _]| unsafe {
+        return for_each_position(axes, at, &mut |[to, from, _]| unsafe {
             dispatch!(level, simd => table.copy::<_, T>(simd, outer, to, from));
         });
     }
@@ -93,7 +96,7 @@ unsafe fn copy_as<T: Lane>(level: Level, mut axes: PerAxis<Axis>, to: Address, f
         Some(axis) if columns.steps[1].abs() > size => axes.remove(axis),
         _ => axes.pop().unwrap_or(Axis::ONCE),
     };
-    for_each_position(&axes, at, &mut |[to, from, _]| {
+    for_each_position(axes, at, &mut |[to, from, _]| {
         let plane = Plane {
             to,
             from,
@@ -116,6 +119,7 @@ impl Table {
     const MAX: usize = 64;
 
     /// Takes two or more short loops, such as the 3 by 4 blocks in interleaving three columns.
+    #[inline(always)]
     fn take<T>(axes: &mut PerAxis<Axis>) -> Option<Self> {
         let [_, .., rows, columns] = axes[..] else {
             return None;

@@ -96,11 +96,11 @@ impl Job<'_> {
             .unwrap_or(dim);
         let len = layout.shape[axis];
         let mut parts = (copied / TILE_BYTES).max(if workers > 1 { 4 * workers } else { 1 });
-        if axis == dim {
+        if axis == dim && parts > 1 {
             // Then every part reads every index, which only long slices repay; and it would stage
             // every update, which nothing repays.
             let slice = bytes / len;
-            let staged = !updates.layout.shape.contains(&0) && self.loops(out, updates).2;
+            let (.., staged) = self.loops(out, updates);
             parts = if staged { 1 } else { parts.min(slice / 256) };
         }
         if parts.min(len) <= 1 {
@@ -114,11 +114,7 @@ impl Job<'_> {
         let (per_part, alone) = (len.div_ceil(parts), cx.alone());
         cx.share(workers, len.div_ceil(per_part), &|tasks| {
             for start in tasks.map(|task| task * per_part) {
-                let part = |x: Operand| {
-                    x.layout
-                        .clone()
-                        .narrow(axis, start, per_part.min(len - start))
-                };
+                let part = |x: Operand| x.layout.narrow(axis, start, per_part.min(len - start));
                 let of_out = part(out);
                 // SAFETY: the parts are disjoint and each goes to one thread. Every operand is
                 // narrowed alike, except that along `dim` it is `apply` that skips the rest.
@@ -136,9 +132,11 @@ impl Job<'_> {
 
     /// The loops over one slice: the outer ones, the run of the output inside them, and whether
     /// the updates need staging to be a run too.
+    #[inline(always)]
     fn loops(&self, out: Operand, updates: Operand) -> (Plan, Axis, bool) {
-        let slice = |x: Operand| x.layout.clone().narrow(self.dim, 0, 1);
-        let mut plan = Plan::new(&[out.with(&slice(out)), updates.with(&slice(updates))]);
+        let others = (0..out.layout.rank()).filter(|&axis| axis != self.dim);
+        let mut plan = Plan::over(&[out, updates], others);
+        plan.collapse();
         let size = out.size as isize;
         match plan.axes.last().copied() {
             Some(run) if run.steps[0] == size => {
