@@ -54,6 +54,25 @@ impl Operand {
         ViewMut::strided(self.tensor.try_storage_mut()?, offset, &shape, &strides).ok()
     }
 
+    /// Replaces the tensor with the elementwise `f` of it. As with Flex's own operations, a
+    /// permuted tensor that fills its buffer keeps its strides, so that nothing is transposed.
+    pub(crate) fn map_in_storage_order<T: Element>(
+        &mut self,
+        f: impl FnOnce(&View<T>) -> Result<Array<T>>,
+    ) -> Result<()> {
+        let (view, layout) = (self.view::<T>()?, self.tensor.layout());
+        let storage = self.storage::<T>()?;
+        if layout.is_contiguous() || !fills(layout, storage.len()) {
+            let y = f(&view);
+            drop(view);
+            return y.map(|y| self.adopt(y));
+        }
+        drop(view);
+        let bytes = Bytes::from_elems(f(&storage.into())?.into_storage());
+        self.tensor = FlexTensor::new(bytes, layout.clone(), T::dtype());
+        Ok(())
+    }
+
     /// Becomes `array`.
     pub(crate) fn adopt<T: Element>(&mut self, array: Array<T>) {
         self.adopt_bits(array, T::dtype());
@@ -98,6 +117,15 @@ impl Operand {
             }),
         }
     }
+}
+
+/// Whether a valid `layout` reaches each of `len` elements once.
+fn fills(layout: &Layout, len: usize) -> bool {
+    let strides = layout.strides().iter().map(|stride| stride.unsigned_abs());
+    let mut axes: SmallVec<[_; 6]> = strides.zip(layout.shape().iter().copied()).collect();
+    axes.sort_unstable();
+    let follow = |step, &(stride, count)| (count == 1 || stride == step).then(|| step * count);
+    axes.iter().try_fold(1, follow) == Some(len)
 }
 
 /// Evaluates `$body`, a `Result`, with `$T` as the operand's element type. A type that is not

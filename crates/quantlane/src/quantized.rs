@@ -278,6 +278,11 @@ impl<C, P: Quantization> Quantized<C, P> {
         &self.codes
     }
 
+    /// The codes, to change in place.
+    pub fn codes_mut(&mut self) -> &mut C {
+        &mut self.codes
+    }
+
     /// The scales and zero points.
     pub fn params(&self) -> &P {
         &self.params

@@ -1,7 +1,5 @@
 //! ReLU and leaky ReLU.
 
-use std::mem;
-
 use burn::tensor::kind::Numeric;
 use burn::tensor::{Int, Tensor};
 use quantlane::{Context, Quantization, Quantized, Result, bf16, f16};
@@ -128,12 +126,7 @@ impl<const D: usize, P: Quantization> sealed::Sealed for Quantized<Tensor<D, Int
 
     fn rectify(&mut self) -> Result<()> {
         let op = Floor(self.params().clone());
-        // `Quantized` does not lend its codes mutably, so an empty tensor stands in for them.
-        let stand_in = Tensor::empty([0; D], &self.codes().device());
-        let mut codes = mem::replace(self, Quantized::new(stand_in, op.0.clone())).into_codes();
-        let status = apply_inplace(&op, &mut codes, Rest::None);
-        *self = Quantized::new(codes, op.0);
-        status
+        apply_inplace(&op, self.codes_mut(), Rest::None)
     }
 }
 
@@ -166,15 +159,13 @@ impl Operation for Rectifier {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::relu_inplace(cx, &mut x);
                 }
-                let y = quantlane::relu(cx, &x.view::<T>()?);
-                y.map(|y| x.adopt(y))
+                x.map_in_storage_order::<T>(|x| quantlane::relu(cx, x))
             }),
             Self::Leaky(slope) => with_element!(x, T in [f32, f64, f16, bf16] => {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::leaky_relu_inplace(cx, &mut x, slope);
                 }
-                let y = quantlane::leaky_relu(cx, &x.view::<T>()?, slope);
-                y.map(|y| x.adopt(y))
+                x.map_in_storage_order::<T>(|x| quantlane::leaky_relu(cx, x, slope))
             }),
         }
     }
