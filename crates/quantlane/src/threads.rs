@@ -62,6 +62,9 @@ impl Iterator for &Tasks {
 /// the layers of a model follow each other faster than a sleeping thread wakes.
 const SPINS: u32 = 2000;
 
+/// The most helpers that one calling thread leaves waiting in pools that are too busy for them.
+const MAX_QUEUED: usize = 256;
+
 /// What one calling thread shares with its helpers.
 #[derive(Default)]
 struct Crew {
@@ -69,8 +72,8 @@ struct Crew {
     job: RwLock<Option<&'static (dyn Fn() + Sync)>>,
     /// Counts the jobs posted, so that an idle helper can spin without touching the lock.
     round: AtomicUsize,
-    /// Helpers queued or running. This bounds what piles up in a pool that is too busy for them.
-    helpers: AtomicUsize,
+    /// Helpers that have a thread.
+    running: AtomicUsize,
 }
 
 impl Crew {
@@ -95,34 +98,25 @@ impl Drop for Posted<'_> {
     }
 }
 
-/// One place in a crew, given up when dropped, whether the pool ran it or not.
-struct Helper(Arc<Crew>);
-
-impl Helper {
-    fn work(self) {
-        let crew = &self.0;
-        loop {
-            let round = crew.round.load(Relaxed);
-            if let Ok(slot) = crew.job.read()
-                && let Some(job) = *slot
-            {
-                job();
-            }
-            let posted = |_| {
-                std::hint::spin_loop();
-                crew.round.load(Relaxed) != round
-            };
-            if !(0..SPINS).any(posted) {
-                return;
-            }
+/// A helper's life.
+fn assist(crew: &Crew) {
+    crew.running.fetch_add(1, Relaxed);
+    loop {
+        let round = crew.round.load(Relaxed);
+        if let Ok(slot) = crew.job.read()
+            && let Some(job) = *slot
+        {
+            job();
+        }
+        let posted = |_| {
+            std::hint::spin_loop();
+            crew.round.load(Relaxed) != round
+        };
+        if !(0..SPINS).any(posted) {
+            break;
         }
     }
-}
-
-impl Drop for Helper {
-    fn drop(&mut self) {
-        self.0.helpers.fetch_sub(1, Relaxed);
-    }
+    crew.running.fetch_sub(1, Relaxed);
 }
 
 /// Runs `work` on this thread and on up to `workers - 1` of the pool's, and returns when every run
@@ -149,10 +143,12 @@ pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn() + Sync)) 
             std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&help)
         }));
         crew.round.fetch_add(1, Relaxed);
-        for _ in crew.helpers.load(Relaxed)..workers - 1 {
-            crew.helpers.fetch_add(1, Relaxed);
-            let helper = Helper(Arc::clone(&crew));
-            pool.spawn(Box::new(|| helper.work()));
+        // Every helper holds a reference to the crew, until it ends or its pool drops it.
+        let running = crew.running.load(Relaxed);
+        let queued = (Arc::strong_count(&crew) - 1).saturating_sub(running);
+        for _ in (running..workers - 1).take(MAX_QUEUED.saturating_sub(queued)) {
+            let crew = Arc::clone(&crew);
+            pool.spawn(Box::new(move || assist(&crew)));
         }
         work();
     }

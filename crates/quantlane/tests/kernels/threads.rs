@@ -80,7 +80,10 @@ fn a_pool_that_runs_its_jobs_inline() {
 #[test]
 fn jobs_that_never_start_do_not_pile_up_and_are_harmless_later() {
     static QUEUE: Mutex<Vec<Job>> = Mutex::new(Vec::new());
-    assert_eq!(check_all_with(3, |job| QUEUE.lock().unwrap().push(job)), 2);
+    let pool = Custom::new(4, |job| QUEUE.lock().unwrap().push(job));
+    std::thread::scope(|scope| drop(scope.spawn(|| (0..200).for_each(|_| large_call(&pool)))));
+    assert_eq!(pool.jobs.into_inner(), 256);
+    assert!(check_all_with(3, |job| QUEUE.lock().unwrap().push(job)) > 0);
     // The calls, their tensors and their thread are all gone by now.
     QUEUE.lock().unwrap().drain(..).for_each(|job| job());
 }
