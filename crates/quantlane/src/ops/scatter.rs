@@ -167,12 +167,22 @@ pub fn scatter_routes<I: Index>(
     len: usize,
     mode: ScatterMode,
 ) -> Result<ScatterRoutes> {
-    count(index.source())?;
-    let mut slices = Vec::new();
+    let (count, mut slices, mut survives) = (count(index.source())?, Vec::new(), Vec::new());
+    if slices
+        .try_reserve_exact(count)
+        .and(survives.try_reserve_exact(count))
+        .is_err()
+    {
+        bail!(
+            Allocation,
+            OP,
+            "the gradient of {count} updates is too large to allocate"
+        );
+    }
     Indices::check(cx, index.source(), len)?.for_each_chunk(|_, chunk| {
         slices.extend(chunk.iter().map(|&slice| slice as i64));
     });
-    let mut survives = vec![1; slices.len()];
+    survives.resize(count, 1);
     if mode == ScatterMode::Overwrite {
         let mut seen = HashSet::new();
         for (slice, survives) in slices.iter().zip(&mut survives).rev() {

@@ -64,59 +64,69 @@ impl<'a> Indices<'a> {
 
     fn find_stray<I: Into<i64>>(&self) -> Option<(usize, i64)> {
         let len = self.len as u64;
-        let strays = |value: i64| (value as u64).wrapping_add(len) >= 2 * len;
+        let strays = move |value: i64| (value as u64).wrapping_add(len) >= 2 * len;
         let count = if self.index.raw.step(0) == 0 {
             self.count().min(1)
         } else {
             self.count()
         };
         // A first pass with no early exit vectorizes.
-        let mut any = false;
-        self.scan::<I>(
+        if self.fold::<I, _>(
             0,
             count,
+            0,
             #[inline(always)]
-            |_, value| any |= strays(value),
-        );
-        let mut first = None;
-        if any {
-            self.scan::<I>(0, count, |i, value| {
-                first = first.or(strays(value).then_some((i, value)))
-            });
+            move |any, _, value| any | u64::from(strays(value)),
+        ) == 0
+        {
+            return None;
         }
-        first
+        self.fold::<I, _>(0, count, None, |first, i, value| {
+            first.or(strays(value).then_some((i, value)))
+        })
     }
 
     fn read<I: Into<i64>>(&self, first: usize, chunk: &mut [MaybeUninit<usize>]) {
-        let len = self.len as i64;
-        self.scan::<I>(
+        let (len, count, chunk) = (self.len as i64, chunk.len(), chunk.as_mut_ptr());
+        self.fold::<I, _>(
             first,
-            chunk.len(),
+            count,
+            (),
             #[inline(always)]
-            move |i, value| {
-                chunk[i].write((if value < 0 { value + len } else { value }) as usize);
+            move |(), i, value| {
+                let slice = if value < 0 { value + len } else { value };
+                // SAFETY: `i < count`. A bounds check would keep the loop scalar.
+                unsafe { chunk.add(i).write(MaybeUninit::new(slice as usize)) };
             },
         );
     }
 
     #[inline(always)]
-    fn scan<I: Into<i64>>(&self, first: usize, count: usize, mut visit: impl FnMut(usize, i64)) {
+    fn fold<I: Into<i64>, R>(
+        &self,
+        first: usize,
+        count: usize,
+        init: R,
+        f: impl Fn(R, usize, i64) -> R + Copy,
+    ) -> R {
         assert!(first + count <= self.count() && size_of::<I>() == self.index.raw.size);
         let step = self.index.raw.step(0);
         let from = self.index.raw.origin().step(first, step);
         macro_rules! each {
-            ($step:expr) => {
+            ($step:expr) => {{
+                let (mut state, f, from, count) = (init, f, from, count);
                 for i in 0..count {
                     // SAFETY: index `first + i` exists and is an `I`, by the assertion.
                     let value: I = unsafe { get(Address(from.0.offset(i as isize * $step))) };
-                    visit(i, value.into());
+                    state = f(state, i, value.into());
                 }
-            };
+                state
+            }};
         }
         if step == size_of::<I>() as isize {
-            dispatch!(self.level, _simd => each!(size_of::<I>() as isize));
+            dispatch!(self.level, _simd => each!(size_of::<I>() as isize))
         } else {
-            each!(step);
+            each!(step)
         }
     }
 }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod combine;
 mod copy;
 mod indices;
 mod map;
