@@ -209,12 +209,12 @@ impl<T: Byte> Kernel for Add<T> {
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
-        let (a, b) = (T::to_f32(simd, a), T::to_f32(simd, b));
+        let (a, b) = (T::deal_f32(simd, a), T::deal_f32(simd, b));
         // `MAX_RATIO` keeps every sum far inside i32.
         let sums = four!(|i| {
             let partial = b[i].mul_add_precise(self.rb, self.offset);
             round_to_i32(simd, a[i].mul_add_precise(self.ra, partial))
         });
-        T::greater(simd, &T::saturate(simd, sums), &T::splat(self.low))
+        T::greater(simd, &T::saturate_dealt(simd, sums), &T::splat(self.low))
     }
 }

@@ -50,6 +50,31 @@ pub(crate) trait Byte: Code + Into<i32> {
         }
     }
 
+    /// The codes as floats, in an order of the instruction set's choosing that
+    /// [`saturate_dealt`](Self::saturate_dealt) undoes. On AVX2 no lane has to cross the register.
+    #[inline(always)]
+    fn deal_f32<S: Simd>(simd: S, codes: &Block<Self>) -> [f32x8<S>; 4] {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
+            let dealt = x86::deal(avx2, bytemuck::cast(*codes));
+            return four!(|i| dealt[i].simd_into(simd));
+        }
+        Self::to_f32(simd, codes)
+    }
+
+    /// [`saturate`](Self::saturate), for values in the order of [`deal_f32`](Self::deal_f32).
+    #[inline(always)]
+    fn saturate_dealt<S: Simd>(simd: S, values: [i32x8<S>; 4]) -> Block<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
+            return bytemuck::cast(x86::collect(
+                avx2,
+                four!(|i| bytemuck::cast(values[i].to_array())),
+            ));
+        }
+        Self::saturate(simd, values)
+    }
+
     /// The greater of each pair of codes.
     #[inline(always)]
     fn greater<S: Simd>(simd: S, a: &Block<Self>, b: &Block<Self>) -> Block<Self> {
@@ -110,6 +135,27 @@ mod x86 {
                 _mm256_cvtepu8_epi32(bytes)
             };
             cast(_mm256_cvtepi32_ps(wide))
+        }
+    );
+
+    kernel!(
+        /// Vector `i` gets the `i`th four bytes of each 128-bit lane.
+        #[inline(always)]
+        pub fn deal(avx2: Avx2, bytes: __m256i) -> [[f32; 8]; 4] {
+            super::four!(|i| {
+                let picks = _mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3);
+                let control = _mm256_or_si256(picks, _mm256_set1_epi32(!0xff | (4 * i as i32)));
+                cast(_mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, control)))
+            })
+        }
+    );
+
+    kernel!(
+        /// The inverse of `deal`, which is just what the packs do.
+        #[inline(always)]
+        pub fn collect(avx2: Avx2, values: [__m256i; 4]) -> __m256i {
+            let low = _mm256_packs_epi32(values[0], values[1]);
+            _mm256_packus_epi16(low, _mm256_packs_epi32(values[2], values[3]))
         }
     );
 
