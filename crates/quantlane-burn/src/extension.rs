@@ -81,21 +81,31 @@ pub(crate) fn run(
 
 /// Runs `op` on the operands that are present.
 fn forward(op: &dyn Operation, operands: [Option<FlexTensor>; 3]) -> (FlexTensor, Result<()>) {
+    let [x, mut second, mut third] = operands;
+    let mut x = x.expect("every operation has an operand");
+    let status = replace(op, &mut x, [second.as_mut(), third.as_mut()]);
+    (x, status)
+}
+
+/// Replaces `x` with the result.
+pub(crate) fn replace(
+    op: &dyn Operation,
+    x: &mut FlexTensor,
+    [second, third]: [Option<&mut FlexTensor>; 2],
+) -> Result<()> {
     let (name, names) = op.names();
     let operand = |position: usize, tensor| Operand {
         op: name,
         name: names[position],
         tensor,
     };
-    let [x, second, third] = operands;
-    let mut x = operand(0, x.expect("every operation has an operand"));
+    let mut x = operand(0, x);
     let rest: &[Operand] = match (second, third) {
         (Some(second), Some(third)) => &[operand(1, second), operand(2, third)],
         (Some(second), None) => &[operand(1, second)],
         (None, _) => &[],
     };
-    let status = context().and_then(|cx| op.forward(&cx, &mut x, rest));
-    (x.tensor, status)
+    op.forward(&context()?, &mut x, rest)
 }
 
 /// Repeats a call that has succeeded, or runs its inverse, in the backward pass.

@@ -12,13 +12,13 @@ pub(crate) trait Element: burn::tensor::Element + quantlane::Element {}
 impl<T: burn::tensor::Element + quantlane::Element> Element for T {}
 
 /// A tensor, with the names that its errors give.
-pub(crate) struct Operand {
+pub(crate) struct Operand<'a> {
     pub(crate) op: &'static str,
     pub(crate) name: &'static str,
-    pub(crate) tensor: FlexTensor,
+    pub(crate) tensor: &'a mut FlexTensor,
 }
 
-impl Operand {
+impl Operand<'_> {
     /// The elements, which must be `T`.
     pub(crate) fn view<T: Element>(&self) -> Result<View<'_, T>> {
         if self.tensor.dtype() != T::dtype() {
@@ -60,16 +60,14 @@ impl Operand {
         &mut self,
         f: impl FnOnce(&View<T>) -> Result<Array<T>>,
     ) -> Result<()> {
-        let (view, layout) = (self.view::<T>()?, self.tensor.layout());
-        let storage = self.storage::<T>()?;
+        let (layout, storage) = (self.tensor.layout(), self.storage::<T>()?);
         if layout.is_contiguous() || !fills(layout, storage.len()) {
-            let y = f(&view);
-            drop(view);
-            return y.map(|y| self.adopt(y));
+            let y = f(&self.view()?)?;
+            self.adopt(y);
+            return Ok(());
         }
-        drop(view);
         let bytes = Bytes::from_elems(f(&storage.into())?.into_storage());
-        self.tensor = FlexTensor::new(bytes, layout.clone(), T::dtype());
+        *self.tensor = FlexTensor::new(bytes, layout.clone(), T::dtype());
         Ok(())
     }
 
@@ -86,7 +84,7 @@ impl Operand {
         } else {
             Layout::contiguous(shape)
         };
-        self.tensor = FlexTensor::new(Bytes::from_elems(array.into_storage()), layout, dtype);
+        *self.tensor = FlexTensor::new(Bytes::from_elems(array.into_storage()), layout, dtype);
     }
 
     /// The error for elements that are none of `expected`.

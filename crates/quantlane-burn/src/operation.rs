@@ -2,6 +2,7 @@
 //!
 //! To add one, implement [`Operation`] and call [`apply`] from a public function.
 
+use burn::backend::flex::FlexTensor;
 use burn::backend::{
     AutodiffBackend, BackendTensor, Dispatch, DispatchAutodiffContext as Tracking, DispatchTensor,
     DispatchTensorKind, Flex, TensorMetadata,
@@ -37,6 +38,16 @@ pub(crate) enum Rest {
 }
 
 impl Rest {
+    /// The Flex tensors, if all are [`plain`].
+    #[inline]
+    fn plain(&mut self) -> Option<[Option<&mut FlexTensor>; 2]> {
+        Some(match self {
+            Self::None => [None, None],
+            Self::One(second) => [Some(plain(second)?), None],
+            Self::Two(second, third) => [Some(plain(second)?), Some(plain(third)?)],
+        })
+    }
+
     fn iter(&self) -> impl Iterator<Item = &DispatchTensor> {
         let operands = match self {
             Self::None => [None, None],
@@ -48,12 +59,28 @@ impl Rest {
 }
 
 /// Runs `op`, whose result is of kind `Out`.
+#[inline]
 pub(crate) fn apply<const D: usize, In: Basic, Out: Basic>(
     op: &dyn Operation,
     x: Tensor<D, In>,
     rest: Rest,
 ) -> Result<Tensor<D, Out>> {
-    let x = x.into_dispatch();
+    let (mut x, mut rest) = (x.into_dispatch(), rest);
+    // Dispatching moves every tensor several times, which costs more than a small operation. With
+    // no autodiff in play, the extension's Flex code can run on them where they lie.
+    if let (Some(tensor), Some(rest)) = (plain(&mut x), rest.plain()) {
+        let was_float = tensor.dtype().is_float();
+        extension::replace(op, tensor, rest)?;
+        if tensor.dtype().is_float() != was_float {
+            let kind = if was_float {
+                BackendTensor::Int
+            } else {
+                BackendTensor::Float
+            };
+            x.kind = DispatchTensorKind::Flex(kind(tensor.clone()));
+        }
+        return Ok(Tensor::from_dispatch(x));
+    }
     check(op, &x, &rest)?;
     let (y, status) = extension::run(op, x, rest);
     status.map(|()| Tensor::from_dispatch(y))
@@ -134,6 +161,16 @@ fn on_flex(kind: &DispatchTensorKind) -> Option<&BackendTensor<Flex>> {
             unreachable_patterns,
             reason = "the user's features decide Burn's backends"
         )]
+        _ => None,
+    }
+}
+
+/// The Flex tensor inside one that has nothing to do with autodiff or Burn's own quantization.
+#[inline]
+fn plain(tensor: &mut DispatchTensor) -> Option<&mut FlexTensor> {
+    use BackendTensor::{Bool, Float, Int};
+    match (tensor.autodiff, &mut tensor.kind) {
+        (Tracking::Disabled, DispatchTensorKind::Flex(Float(x) | Int(x) | Bool(x))) => Some(x),
         _ => None,
     }
 }

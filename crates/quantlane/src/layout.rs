@@ -7,14 +7,20 @@ use crate::error::{Result, bail};
 /// One value for each axis, off the heap at the ranks that models use.
 pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
 
-/// [`SmallVec::from_slice`] without its call to `memcpy`, which a 64-element operation would feel.
+/// `f` of each axis. Collecting would call `memcpy`, which a 64-element operation feels.
+#[inline(always)]
+fn from_fn<T: Default>(rank: usize, f: impl Fn(usize) -> T) -> PerAxis<T> {
+    if rank > 6 {
+        return (0..rank).map(f).collect();
+    }
+    let inline = std::array::from_fn(|axis| if axis < rank { f(axis) } else { T::default() });
+    PerAxis::from_buf_and_len(inline, rank)
+}
+
+/// A copy of `values`.
 #[inline(always)]
 pub(crate) fn per_axis<T: Copy + Default>(values: &[T]) -> PerAxis<T> {
-    if values.len() > 6 {
-        return PerAxis::from_slice(values);
-    }
-    let inline = std::array::from_fn(|i| values.get(i).copied().unwrap_or_default());
-    PerAxis::from_buf_and_len(inline, values.len())
+    from_fn(values.len(), |axis| values[axis])
 }
 
 /// How a new array's elements lie in memory.
@@ -49,19 +55,17 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// A layout with no gaps, from offset 0.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dense(op: &'static str, shape: &[usize], order: Order) -> Result<Self> {
         check_size(op, shape)?;
-        let mut strides: PerAxis<isize> = per_axis(bytemuck::cast_slice(shape));
-        let mut step = 1;
-        let mut place = |axis: usize| {
-            strides[axis] = step;
-            step *= shape[axis] as isize;
+        let product = |axes: &[usize]| axes.iter().product::<usize>() as isize;
+        let strides = match order {
+            Order::RowMajor => from_fn(shape.len(), |axis| product(&shape[axis + 1..])),
+            Order::ChannelsLast => {
+                let (channels, width) = (shape[1] as isize, shape[3] as isize);
+                per_axis(&[product(&shape[1..]), 1, width * channels, channels])
+            }
         };
-        match order {
-            Order::RowMajor => (0..shape.len()).rev().for_each(&mut place),
-            Order::ChannelsLast => [1, 3, 2, 0].into_iter().for_each(&mut place),
-        }
         Ok(Self {
             offset: 0,
             shape: per_axis(shape),
@@ -83,6 +87,7 @@ impl Layout {
     }
 
     /// A layout whose every element lies in a buffer of `len` elements.
+    #[inline]
     pub(crate) fn within(
         op: &'static str,
         len: usize,
@@ -101,20 +106,11 @@ impl Layout {
             return Self::dense(op, shape, Order::RowMajor);
         }
         check_size(op, shape)?;
-        let mut layout = Self {
-            offset,
-            shape: per_axis(shape),
-            strides: per_axis(strides),
-        };
         // The lengths sum to less than 2^64 and no stride passes 2^63, so i128 cannot overflow.
         let (mut first, mut last) = (offset as i128, offset as i128);
-        for (&count, stride) in shape.iter().zip(&mut layout.strides) {
-            let reach = (count as i128 - 1) * *stride as i128;
-            *(if reach < 0 { &mut first } else { &mut last }) += reach;
-            if count == 1 {
-                // Frameworks leave any value here, and later arithmetic must not trust it.
-                *stride = 0;
-            }
+        for (&count, &stride) in shape.iter().zip(strides) {
+            let reach = (count as isize - 1) as i128 * stride as i128;
+            (first, last) = (first + reach.min(0), last + reach.max(0));
         }
         if first < 0 || last >= len as i128 {
             bail!(
@@ -124,7 +120,14 @@ impl Layout {
                  {first} to {last} of a buffer of {len}"
             );
         }
-        Ok(layout)
+        Ok(Self {
+            offset,
+            shape: per_axis(shape),
+            // Frameworks leave any stride on an axis of one element; later arithmetic must not trust it.
+            strides: from_fn(shape.len(), |axis| {
+                if shape[axis] == 1 { 0 } else { strides[axis] }
+            }),
+        })
     }
 
     /// The layout of a slice.

@@ -40,6 +40,7 @@ impl<'a, T: Element> View<'a, T> {
     /// # Errors
     /// [`Shape`](crate::ErrorKind::Shape) if an element falls outside `data`, the ranks differ,
     /// or the number of elements overflows.
+    #[inline]
     pub fn strided(
         data: &'a [T],
         offset: usize,

@@ -97,11 +97,11 @@ pub(crate) struct Scatter {
 
 impl Scatter {
     /// Where `index` sends each update, along an axis of `len` slices.
-    pub(crate) fn routes(self, index: FlexTensor, len: usize) -> Result<ScatterRoutes> {
+    pub(crate) fn routes(self, mut index: FlexTensor, len: usize) -> Result<ScatterRoutes> {
         let index = Operand {
             op: self.names().0,
             name: "index",
-            tensor: index,
+            tensor: &mut index,
         };
         with_index!(index => scatter_routes(&context()?, &index, len, self.mode))
     }

@@ -162,7 +162,9 @@ impl Plan {
             tile[axis] = tile[axis].max(wanted.min(room).min(self.axes[axis].len));
             tile[axis]
         };
-        for operand in (0..OPERANDS).filter(|&operand| self.sizes[operand] > 0) {
+        // An operand that is constant along the innermost axis is hardly read at all.
+        let inner = self.axes[self.axes.len() - 1];
+        for operand in (0..OPERANDS).filter(|&operand| inner.steps[operand] != 0) {
             let step = |axis: &usize| self.axes[*axis].steps[operand].unsigned_abs();
             let mut nearest: PerAxis<usize> =
                 (0..self.axes.len()).filter(|a| step(a) > 0).collect();
