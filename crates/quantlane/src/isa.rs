@@ -18,14 +18,30 @@ pub enum Isa {
     Portable,
     /// `AVX2`: x86-64 with AVX2, FMA and F16C.
     Avx2,
+    /// `AVX512-VNNI`: AVX2, with 8-bit dot products in their AVX-512 encoding.
+    Avx512Vnni,
+    /// `AVX-VNNI`: AVX2, with 8-bit dot products in their AVX encoding.
+    AvxVnni,
     /// `NEON`: any 64-bit Arm CPU.
     Neon,
+    /// `NEON-dotprod`: NEON, with 8-bit dot products.
+    NeonDotprod,
+    /// `NEON-i8mm`: NEON, with 8-bit matrix products.
+    NeonI8mm,
 }
 
 impl Isa {
     /// Every instruction set, whether this CPU has it or not. Within an architecture, later ones
     /// are faster.
-    pub const ALL: &[Self] = &[Self::Portable, Self::Avx2, Self::Neon];
+    pub const ALL: &[Self] = &[
+        Self::Portable,
+        Self::Avx2,
+        Self::Avx512Vnni,
+        Self::AvxVnni,
+        Self::Neon,
+        Self::NeonDotprod,
+        Self::NeonI8mm,
+    ];
 
     /// The instruction sets that this CPU runs, slowest first.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -51,7 +67,11 @@ impl Isa {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "AVX2",
+            Self::Avx512Vnni => "AVX512-VNNI",
+            Self::AvxVnni => "AVX-VNNI",
             Self::Neon => "NEON",
+            Self::NeonDotprod => "NEON-dotprod",
+            Self::NeonI8mm => "NEON-i8mm",
         }
     }
 
@@ -63,6 +83,21 @@ impl Isa {
             Self::Avx2 => fearless_simd::Level::new().as_avx2().map(Level::Avx2),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => cfg!(target_feature = "neon").then_some(Level::Baseline),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni
+                if is_x86_feature_detected!("avx512vnni")
+                    && is_x86_feature_detected!("avx512vl") =>
+            {
+                Self::Avx2.level()
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni if is_x86_feature_detected!("avxvnni") => Self::Avx2.level(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDotprod if std::arch::is_aarch64_feature_detected!("dotprod") => {
+                Self::Neon.level()
+            }
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm if std::arch::is_aarch64_feature_detected!("i8mm") => Self::Neon.level(),
             _ => None,
         }
     }

@@ -167,6 +167,14 @@ impl Layout {
         self.shape.iter().eq(&other.shape) && self.is_row_major()
     }
 
+    /// Whether each slice along axis 0 has `strides`, on the axes where that matters.
+    pub(crate) fn slices_match(&self, strides: &[isize]) -> bool {
+        self.axes()
+            .zip(strides)
+            .skip(1)
+            .all(|((len, own), &stride)| len == 1 || own == stride)
+    }
+
     /// Whether this is a batch of images whose channels, and not whose columns, are adjacent.
     pub(crate) fn is_channels_last(&self) -> bool {
         matches!(self.shape[..], [_, c, h, w] if c > 1 && h * w > 1) && self.strides[1] == 1
@@ -245,4 +253,56 @@ pub(crate) fn broadcast(op: &'static str, a: &[usize], b: &[usize]) -> Result<Pe
         }
     }
     Ok(shape)
+}
+
+/// Where each row of a tensor starts, when one axis is its columns and the others, in order, count
+/// its rows.
+pub(crate) struct RowMap {
+    offset: usize,
+    /// Innermost first, and merged where they continue each other. Most tensors have just one.
+    axes: PerAxis<(usize, isize)>,
+}
+
+impl RowMap {
+    pub(crate) fn new(layout: &Layout, columns: usize) -> Self {
+        let mut axes = PerAxis::<(usize, isize)>::new();
+        for axis in (0..layout.rank())
+            .rev()
+            .filter(|&axis| axis != columns && layout.shape[axis] > 1)
+        {
+            let (len, stride) = (layout.shape[axis], layout.strides[axis]);
+            match axes.last_mut() {
+                Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => {
+                    *inner *= len
+                }
+                _ => axes.push((len, stride)),
+            }
+        }
+        Self {
+            offset: layout.offset,
+            axes,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn offset(&self, mut row: usize) -> usize {
+        let mut offset = self.offset;
+        for &(len, stride) in &self.axes {
+            let within;
+            (row, within) = if row < len {
+                (0, row)
+            } else {
+                (row / len, row % len)
+            };
+            offset = offset.wrapping_add_signed(within as isize * stride);
+        }
+        offset
+    }
+
+    /// How many rows from `row` on are evenly spaced, and their stride.
+    pub(crate) fn even_run(&self, row: usize) -> (usize, isize) {
+        self.axes
+            .first()
+            .map_or((1, 0), |&(len, stride)| (len - row % len, stride))
+    }
 }

@@ -27,10 +27,14 @@
 
 mod activation;
 mod array;
+mod buffer;
 mod context;
+mod conv;
 mod element;
 mod error;
+mod gemm;
 mod isa;
+mod layers;
 mod layout;
 mod ops;
 mod quantized;
@@ -42,13 +46,18 @@ mod view;
 pub use activation::Activation;
 pub use array::Array;
 pub use context::Context;
+pub use conv::window::{Conv2dOptions, Pool2dOptions};
 pub use element::{Code, Element, Float, Index, Signed, Widening};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use isa::Isa;
+pub use layers::{BatchNorm, LayerInput, LayerOptions, QConv2d, QLinear, QWeights};
+pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::interleave::{
     deinterleave_4x4, deinterleave_4x4_into, interleave_4x4, interleave_4x4_into,
 };
+pub use ops::matmul::{PackedMatrix, matmul_integer, matmul_integer_into};
+pub use ops::pool::{global_avg_pool2d, max_pool2d};
 pub use ops::quantize::{dequantize, dequantize_into, quantize, quantize_into};
 pub use ops::quantized_add::{
     quantized_add, quantized_add_into, quantized_sub, quantized_sub_into,

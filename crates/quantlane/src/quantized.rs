@@ -113,6 +113,23 @@ impl QParams {
         Self::new(CodeType::I8, scale, zero_point)
     }
 
+    /// Parameters for `u8` codes that span `min` to `max`, widened to include zero exactly.
+    ///
+    /// # Errors
+    /// [`Quantization`](crate::ErrorKind::Quantization) unless both are finite and in order.
+    pub fn u8_spanning(min: f32, max: f32) -> Result<Self> {
+        if !(min.is_finite() && max.is_finite() && min <= max) {
+            bail!(
+                Quantization,
+                "QParams",
+                "{min:?} to {max:?} is not a finite range"
+            );
+        }
+        let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
+        let scale = (((max - min) / 255.0) as f32).max(f32::MIN_POSITIVE);
+        Self::u8(scale, (-min / f64::from(scale)).round_ties_even() as i32)
+    }
+
     /// The distance between the values of neighbouring codes.
     pub fn scale(self) -> f32 {
         self.scale

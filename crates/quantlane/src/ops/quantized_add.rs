@@ -183,6 +183,11 @@ impl<'a> Sum<'a> {
             low: match self.activation {
                 Activation::None => *output.code_type().range().start(),
                 Activation::Relu => output.zero_point(),
+                other => bail!(
+                    Argument,
+                    op,
+                    "activation {other:?} is neither None nor Relu"
+                ),
             },
             code: PhantomData,
         };

@@ -1,12 +1,13 @@
 //! The strided walk: how views of any layout reach kernels that see only plain runs.
 //!
-//! This is the crate's pointer arithmetic. What it exports is safe, given what [`Source`] and
+//! This is the crate's pointer arithmetic. What it exports, apart from [`Grid`], is safe, given what [`Source`] and
 //! [`Sink`](operand::Sink) guarantee.
 
 #![allow(unsafe_code)]
 
 mod combine;
 mod copy;
+mod grid;
 mod indices;
 mod map;
 mod operand;
@@ -15,6 +16,7 @@ mod plane;
 mod scatter;
 
 pub(crate) use copy::{Direction, copy, regroup};
+pub(crate) use grid::{Grid, GridRow};
 pub(crate) use indices::Indices;
 pub(crate) use map::zip;
 pub(crate) use operand::{Io, Output, Source};

@@ -1,0 +1,116 @@
+//! The convolution layer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Head, LayerInput, LayerOptions, QWeights};
+use crate::conv::Filters;
+use crate::error::Result;
+use crate::{Array, Context, Conv2dOptions, Quantized, View};
+
+const OP: &str = "QConv2d";
+
+/// A 2D convolution with i8 weights and exact integer sums. Clones share the weights.
+///
+/// It rounds as [`QLinear`](crate::QLinear) does, and dynamic quantization takes each image as a
+/// row. The output is [channels-last](Array::is_channels_last), which is also the fastest input.
+///
+/// ```
+/// use quantlane::{Context, Conv2dOptions, QConv2d, QWeights, View};
+///
+/// let cx = Context::new()?;
+/// let weights = QWeights::new(vec![1; 9], &[1, 1, 3, 3], &[0.5], None)?;
+/// let layer = QConv2d::new(&cx, &weights, Conv2dOptions::new().with_padding([1; 4]))?;
+/// let y = layer.forward(&cx, &View::new(&[0.0f32, 1.0, 2.0, 255.0], &[1, 1, 2, 2])?)?;
+/// assert_eq!(y.into_vec(), [129.0; 4]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct QConv2d {
+    packed: Arc<Filters>,
+    head: Head,
+}
+
+impl QConv2d {
+    /// Packs `weights`, shaped `[out, in / groups, h, w]`, for the instruction set of `cx`.
+    ///
+    /// # Errors
+    /// As [`PackedFilters::new`](crate::PackedFilters::new).
+    pub fn new(cx: &Context, weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
+        let codes = View::new(weights.codes(), weights.shape())?;
+        let packed = Arc::new(Filters::new(cx, OP, &codes, &[], options)?);
+        Ok(Self {
+            packed,
+            head: Head::new(OP, weights),
+        })
+    }
+
+    /// The same weights, with other options.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
+    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
+        Ok(Self {
+            head: self.head.with_options(options)?,
+            ..self
+        })
+    }
+
+    /// Runs the layer on `x`, shaped `[n, in, h, w]`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if `x` does not fit the weights,
+    /// [`DType`](crate::ErrorKind::DType) if its parameters are not for u8, and
+    /// [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+    pub fn forward(&self, cx: &Context, x: &impl LayerInput) -> Result<Array<f32>> {
+        self.head.forward(x.either(), &|x, finish, out| {
+            self.packed.run(cx, OP, x, finish, out)
+        })
+    }
+
+    /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
+    pub fn forward_quantized(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+    ) -> Result<Quantized<Array<u8>>> {
+        self.head.forward_quantized(x.either(), &|x, finish, out| {
+            self.packed.run(cx, OP, x, finish, out)
+        })
+    }
+
+    /// The options in use.
+    pub fn options(&self) -> LayerOptions {
+        self.head.options
+    }
+
+    /// The stride, padding, dilation and groups.
+    pub fn conv_options(&self) -> Conv2dOptions {
+        self.packed.options
+    }
+
+    /// The weights, unpacked: exactly those that the layer was made from.
+    pub fn to_weights(&self) -> QWeights {
+        self.head.weights(self.packed.unpack(), &self.packed.shape)
+    }
+
+    /// The memory that the packed weights, scales and bias take.
+    pub fn size_in_bytes(&self) -> usize {
+        self.packed.bytes() + self.head.bytes()
+    }
+}
+
+impl fmt::Debug for QConv2d {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(OP)
+            .field("shape", &self.packed.shape)
+            .field("conv_options", &self.conv_options())
+            .field("options", &self.options())
+            .finish()
+    }
+}

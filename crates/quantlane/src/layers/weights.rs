@@ -1,0 +1,251 @@
+//! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
+
+use crate::buffer::zeros;
+use crate::error::{Result, bail};
+use crate::quantized::is_scale;
+use crate::{AxisQParams, Context, QParams, View, ViewMut, quantize_into, strided};
+
+/// The statistics and parameters of a batch norm that follows a layer, one entry a channel.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchNorm<'a> {
+    mean: &'a [f32],
+    variance: &'a [f32],
+    epsilon: f64,
+    affine: Option<(&'a [f32], &'a [f32])>,
+}
+
+impl<'a> BatchNorm<'a> {
+    /// `(x - mean) / sqrt(variance + epsilon)`.
+    pub fn new(mean: &'a [f32], variance: &'a [f32], epsilon: f64) -> Self {
+        Self {
+            mean,
+            variance,
+            epsilon,
+            affine: None,
+        }
+    }
+
+    /// The same, times `weight`, plus `bias`.
+    #[must_use]
+    pub fn with_affine(self, weight: &'a [f32], bias: &'a [f32]) -> Self {
+        Self {
+            affine: Some((weight, bias)),
+            ..self
+        }
+    }
+
+    /// The factor and the offset of `channel`.
+    fn fold(&self, channel: usize) -> (f64, f64) {
+        let (weight, bias) = self.affine.map_or((1.0, 0.0), |(weight, bias)| {
+            (weight[channel], bias[channel])
+        });
+        let factor = f64::from(weight) / (f64::from(self.variance[channel]) + self.epsilon).sqrt();
+        (
+            factor,
+            f64::from(bias) - f64::from(self.mean[channel]) * factor,
+        )
+    }
+}
+
+/// Symmetric i8 weights with a scale and a bias for each output channel, which is axis 0.
+///
+/// The shape is `[out, in]` for a linear layer and `[out, in / groups, h, w]` for a convolution.
+///
+/// ```
+/// use quantlane::QWeights;
+///
+/// let weights = QWeights::new(vec![127, -64, 3, 0], &[2, 2], &[0.01, 0.5], None)?;
+/// assert_eq!(weights.bias(), [0.0, 0.0]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+#[derive(Clone, PartialEq)]
+pub struct QWeights {
+    pub(super) codes: Vec<i8>,
+    pub(super) shape: Vec<usize>,
+    pub(super) scales: Vec<f32>,
+    pub(super) bias: Vec<f32>,
+}
+
+const OP: &str = "QWeights";
+
+impl QWeights {
+    /// Takes row-major `codes` that another tool made, with one scale or one for each channel.
+    ///
+    /// # Errors
+    /// - [`Shape`](crate::ErrorKind::Shape) if the weights are empty or a length does not fit `shape`.
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a scale is not finite, positive and
+    ///   normal, or a bias is not finite.
+    pub fn new(
+        codes: Vec<i8>,
+        shape: &[usize],
+        scales: &[f32],
+        bias: Option<&[f32]>,
+    ) -> Result<Self> {
+        let channels = channels(shape)?;
+        if View::new(&codes, shape).is_err() {
+            bail!(
+                Shape,
+                OP,
+                "{} codes do not fit shape {shape:?}",
+                codes.len()
+            );
+        }
+        let scales = if let [scale] = *scales {
+            vec![scale; channels]
+        } else {
+            scales.to_vec()
+        };
+        let bias = bias.map_or_else(|| vec![0.0; channels], <[_]>::to_vec);
+        check_lens(channels, [("scales", &scales), ("bias", &bias)])?;
+        if let Some(i) = scales.iter().position(|&scale| !is_scale(scale)) {
+            bail!(
+                Quantization,
+                OP,
+                "scales[{i}] is {:?}, not finite, positive and normal",
+                scales[i]
+            );
+        }
+        if let Some(i) = bias.iter().position(|bias| !bias.is_finite()) {
+            bail!(Quantization, OP, "bias[{i}] is {:?}, not finite", bias[i]);
+        }
+        Ok(Self {
+            codes,
+            shape: shape.to_vec(),
+            scales,
+            bias,
+        })
+    }
+
+    /// Quantizes float weights so that each channel's largest becomes ±127, after folding in the
+    /// batch norm that follows them, if there is one.
+    ///
+    /// # Errors
+    /// - [`Shape`](crate::ErrorKind::Shape) if the weights are empty, or a slice does not have one
+    ///   entry for each channel.
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a folded weight or bias is not finite.
+    /// - [`Allocation`](crate::ErrorKind::Allocation) if the weights are too large.
+    pub fn from_float(
+        cx: &Context,
+        weight: &View<f32>,
+        bias: Option<&[f32]>,
+        norm: Option<BatchNorm>,
+    ) -> Result<Self> {
+        let (shape, channels) = (weight.shape(), channels(weight.shape())?);
+        let mut floats = zeros(OP, shape.iter().product())?;
+        strided::copy(
+            cx,
+            OP,
+            weight.source(),
+            &mut ViewMut::new(&mut floats, shape)?,
+        )?;
+        let depth = floats.len() / channels;
+        let mut bias = bias.map_or_else(|| vec![0.0; channels], <[_]>::to_vec);
+        check_lens(channels, [("bias", &bias)])?;
+
+        if let Some(norm) = norm {
+            let (weight, offset) = norm.affine.unwrap_or((norm.mean, norm.mean));
+            let parts = [
+                ("mean", norm.mean),
+                ("variance", norm.variance),
+                ("weight", weight),
+                ("bias", offset),
+            ];
+            check_lens(
+                channels,
+                parts.map(|(name, values)| (format!("the batch norm's {name}"), values)),
+            )?;
+            for (channel, (weights, bias)) in floats.chunks_mut(depth).zip(&mut bias).enumerate() {
+                let (factor, offset) = norm.fold(channel);
+                weights
+                    .iter_mut()
+                    .for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
+                *bias = (f64::from(*bias) * factor + offset) as f32;
+            }
+        }
+
+        let params = floats.chunks(depth).enumerate().map(|(channel, weights)| {
+            // Magnitudes order as their bits do, and NaN's are the greatest.
+            let largest = f32::from_bits(
+                weights
+                    .iter()
+                    .fold(0, |max, weight| weight.abs().to_bits().max(max)),
+            );
+            if !largest.is_finite() {
+                bail!(
+                    Quantization,
+                    OP,
+                    "output channel {channel} has a weight of {largest:?}"
+                );
+            }
+            QParams::i8((largest / 127.0).max(f32::MIN_POSITIVE), 0)
+        });
+        let params = AxisQParams::new(0, params.collect::<Result<Vec<_>>>()?)?;
+        let scales: Vec<_> = params
+            .slices()
+            .iter()
+            .map(|params| params.scale())
+            .collect();
+        let mut codes = zeros(OP, floats.len())?;
+        quantize_into(
+            cx,
+            &View::new(&floats, shape)?,
+            params,
+            &mut ViewMut::new(&mut codes, shape)?,
+        )?;
+        Self::new(codes, shape, &scales, Some(&bias))
+    }
+
+    /// The codes, row-major.
+    pub fn codes(&self) -> &[i8] {
+        &self.codes
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Each output channel's scale.
+    pub fn scales(&self) -> &[f32] {
+        &self.scales
+    }
+
+    /// Each output channel's bias.
+    pub fn bias(&self) -> &[f32] {
+        &self.bias
+    }
+}
+
+impl std::fmt::Debug for QWeights {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("QWeights")
+            .field("shape", &self.shape)
+            .finish_non_exhaustive()
+    }
+}
+
+fn channels(shape: &[usize]) -> Result<usize> {
+    if shape.len() < 2 || shape.contains(&0) {
+        bail!(
+            Shape,
+            OP,
+            "weights of shape {shape:?} are empty, or not [out, in, ..]"
+        );
+    }
+    Ok(shape[0])
+}
+
+fn check_lens<const N: usize>(
+    channels: usize,
+    parts: [(impl std::fmt::Display, &[f32]); N],
+) -> Result<()> {
+    match parts.iter().find(|(_, values)| values.len() != channels) {
+        Some((name, values)) => bail!(
+            Shape,
+            OP,
+            "{name} has {} entries for {channels} output channels",
+            values.len()
+        ),
+        None => Ok(()),
+    }
+}

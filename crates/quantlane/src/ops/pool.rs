@@ -1,0 +1,179 @@
+//! Pooling of quantized images.
+
+use std::sync::Mutex;
+
+use fearless_simd::prelude::*;
+use fearless_simd::u8x32;
+
+use crate::buffer::zeros;
+use crate::conv::image::{Image, Images};
+use crate::conv::window::Slide;
+use crate::error::{Result, bail};
+use crate::gemm::Activations;
+use crate::layout::{Layout, Order};
+use crate::simd::{BLOCK, dispatch};
+use crate::{Array, Context, Conv2dOptions, Pool2dOptions, Quantized, View};
+
+/// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
+/// of `x`, and is [channels-last](Array::is_channels_last).
+///
+/// ```
+/// use quantlane::{Context, Pool2dOptions, QParams, Quantized, View};
+///
+/// let codes = View::new(&[1u8, 5, 2, 0, 3, 4, 9, 7], &[1, 1, 2, 4])?;
+/// let x = Quantized::new(codes, QParams::u8(0.5, 0)?);
+/// let y = quantlane::max_pool2d(&Context::new()?, &x, Pool2dOptions::new([2, 2]))?;
+/// assert_eq!(y.into_codes().into_vec(), [5, 9]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Shape`](crate::ErrorKind::Shape) if `x` does not have four axes, a window does not fit it or
+///   could lie wholly in the padding, or a kernel or stride is 0.
+/// - [`DType`](crate::ErrorKind::DType) if the parameters are not for u8.
+/// - [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+pub fn max_pool2d(
+    cx: &Context,
+    x: &Quantized<View<u8>>,
+    options: Pool2dOptions,
+) -> Result<Quantized<Array<u8>>> {
+    let op = "max_pool2d";
+    let Pool2dOptions {
+        kernel,
+        stride,
+        padding,
+    } = options;
+    let [batch, channels, ..] = image_shape(op, x)?;
+    let window = Conv2dOptions::new()
+        .with_stride(stride)
+        .with_padding(padding);
+    let slides = Slide::both(op, x.codes.shape(), kernel, &window)?;
+    if (0..4).any(|side| padding[side] >= kernel[side % 2]) {
+        bail!(
+            Shape,
+            op,
+            "padding {padding:?} is not smaller than the kernel {kernel:?}"
+        );
+    }
+    let layout = Layout::dense(
+        op,
+        &[batch, channels, slides[0].output, slides[1].output],
+        Order::ChannelsLast,
+    )?;
+    let mut codes = zeros(op, layout.len())?;
+    let mut images = Images::new(op, Activations::quantized(op, x)?)?;
+
+    let row_len = (slides[1].output * channels).max(1);
+    for (index, out) in codes.chunks_mut(slides[0].output * row_len).enumerate() {
+        let image = images.get(cx, index);
+        let rows: Vec<_> = out.chunks_mut(row_len).map(Mutex::new).collect();
+        cx.share(cx.workers_for(image.codes.len()), rows.len(), &|tasks| {
+            for y in tasks {
+                let mut out = rows[y].lock().expect("only this task takes the row");
+                dispatch!(cx.level(), simd => max_row(simd, &image, slides, y, &mut out));
+            }
+        });
+    }
+    Ok(Quantized::new(Array::from_parts(codes, layout), x.params))
+}
+
+#[inline(always)]
+fn max_row<S: Simd>(
+    simd: S,
+    image: &Image,
+    [vertical, horizontal]: [Slide; 2],
+    y: usize,
+    out: &mut [u8],
+) {
+    let ys = vertical.pixels(y);
+    for x in 0..horizontal.output {
+        let xs = horizontal.pixels(x);
+        for channel in (0..image.channels).step_by(BLOCK) {
+            let mut max = u8x32::splat(simd, 0);
+            for y in ys.clone() {
+                for x in xs.clone() {
+                    max = max.max(u8x32::load_array(
+                        simd,
+                        image.codes_at(image.offset(y, x) + channel),
+                    ));
+                }
+            }
+            // What spills past this pixel's channels is overwritten by the next pixel.
+            let out = &mut out[x * image.channels + channel..];
+            match out.first_chunk_mut() {
+                Some(block) => max.store_array(block),
+                None => out.copy_from_slice(&max.as_slice()[..out.len()]),
+            }
+        }
+    }
+}
+
+/// The mean value of each channel of `x`, shaped `[n, c, h, w]`, as `[n, c, 1, 1]`.
+///
+/// Codes are summed exactly. The mean is returned as f32, since it is far finer than their scale.
+///
+/// ```
+/// use quantlane::{Context, QParams, Quantized, View};
+///
+/// let x = Quantized::new(View::new(&[10u8, 11, 12, 13], &[1, 1, 2, 2])?, QParams::u8(0.5, 10)?);
+/// assert_eq!(quantlane::global_avg_pool2d(&Context::new()?, &x)?.into_vec(), [0.75]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Shape`](crate::ErrorKind::Shape) if `x` does not have four axes, or has no pixels.
+/// - [`DType`](crate::ErrorKind::DType) if the parameters are not for u8.
+/// - [`Allocation`](crate::ErrorKind::Allocation) if an image or the result is too large.
+pub fn global_avg_pool2d(cx: &Context, x: &Quantized<View<u8>>) -> Result<Array<f32>> {
+    let op = "global_avg_pool2d";
+    let [batch, channels, height, width] = image_shape(op, x)?;
+    let mut means = zeros(op, batch * channels)?;
+    let mut images = Images::new(op, Activations::quantized(op, x)?)?;
+    let (count, scale) = ((height * width) as f64, f64::from(x.params.scale()));
+    for (index, means) in means.chunks_mut(channels.max(1)).enumerate() {
+        let image = images.get(cx, index);
+        for (block, means) in means.chunks_mut(BLOCK).enumerate() {
+            let sums = dispatch!(cx.level(), _simd => channel_sums(&image, block * BLOCK));
+            for (mean, sum) in means.iter_mut().zip(sums) {
+                let centred = sum as f64 - count * f64::from(x.params.zero_point());
+                *mean = (centred * scale / count) as f32;
+            }
+        }
+    }
+    Ok(Array::from_parts(
+        means,
+        Layout::dense(op, &[batch, channels, 1, 1], Order::RowMajor)?,
+    ))
+}
+
+/// The sums of a block of channels, from `channel` on.
+#[inline(always)]
+fn channel_sums(image: &Image, channel: usize) -> [u64; BLOCK] {
+    let (mut sums, pixels) = ([0; BLOCK], image.codes.len() / image.channels);
+    // 256 codes fit the narrow lanes.
+    for first in (0..pixels).step_by(256) {
+        let mut partial = [0u16; BLOCK];
+        for pixel in first..pixels.min(first + 256) {
+            let codes = image.codes_at::<BLOCK>(pixel * image.channels + channel);
+            for (sum, code) in partial.iter_mut().zip(codes) {
+                *sum += u16::from(code);
+            }
+        }
+        for (sum, partial) in sums.iter_mut().zip(partial) {
+            *sum += u64::from(partial);
+        }
+    }
+    sums
+}
+
+fn image_shape(op: &'static str, x: &Quantized<View<u8>>) -> Result<[usize; 4]> {
+    match *x.codes.shape() {
+        [n, c, h, w] if h > 0 && w > 0 => Ok([n, c, h, w]),
+        _ => bail!(
+            Shape,
+            op,
+            "x has shape {:?}, not [n, c, h, w] with pixels",
+            x.codes.shape()
+        ),
+    }
+}
