@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 
-/// A result, row-major. f32 holds every value of the types that are measured.
+/// A result, row-major. f64 holds every value of the types that are measured.
 pub struct Answer {
     pub shape: Vec<usize>,
-    pub values: Vec<f32>,
+    pub values: Vec<f64>,
 }
 
 /// How far a peer's value may be from ours.
@@ -17,7 +17,7 @@ pub enum Tolerance {
 }
 
 impl Answer {
-    pub fn new<T: Copy + Into<f32>>(shape: &[usize], values: &[T]) -> Self {
+    pub fn new<T: Copy + Into<f64>>(shape: &[usize], values: &[T]) -> Self {
         Self {
             shape: shape.to_vec(),
             values: values.iter().map(|&value| value.into()).collect(),
@@ -32,17 +32,31 @@ impl Answer {
             self.shape,
             theirs.shape
         );
-        for (at, (ours, theirs)) in self.values.iter().zip(&theirs.values).enumerate() {
-            let limit = match tolerance {
-                Tolerance::Exact => 0.0,
-                Tolerance::Absolute(limit) => limit,
-                Tolerance::Relative(share) => share * ours.abs(),
-            };
-            let distance = (ours - theirs).abs();
-            if distance.is_nan() || distance > limit {
-                bail!("at element {at} we give {ours} and they give {theirs}");
-            }
+        if let Some((at, ours, theirs)) = self.differences(theirs, tolerance).next() {
+            bail!("at element {at} we give {ours} and they give {theirs}");
         }
         Ok(())
+    }
+
+    /// The share of `theirs` that is not within `tolerance` of this.
+    pub fn share_differing(&self, theirs: &Self, tolerance: Tolerance) -> f64 {
+        self.differences(theirs, tolerance).count() as f64 / self.values.len() as f64
+    }
+
+    fn differences(
+        &self,
+        theirs: &Self,
+        tolerance: Tolerance,
+    ) -> impl Iterator<Item = (usize, f64, f64)> {
+        let pairs = self.values.iter().zip(&theirs.values).enumerate();
+        pairs.filter_map(move |(at, (&ours, &theirs))| {
+            let limit = match tolerance {
+                Tolerance::Exact => 0.0,
+                Tolerance::Absolute(limit) => f64::from(limit),
+                Tolerance::Relative(share) => f64::from(share) * ours.abs(),
+            };
+            let distance = (ours - theirs).abs();
+            (distance.is_nan() || distance > limit).then_some((at, ours, theirs))
+        })
     }
 }

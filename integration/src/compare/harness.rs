@@ -1,10 +1,13 @@
 //! A row of the comparison, from its label to its measurement.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::hint::black_box;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use quantlane::{Element, ViewMut};
 use quantlane_example_support::timing::{Pace, race};
 use serde::Serialize;
 
@@ -54,6 +57,7 @@ pub struct Contender {
     way: &'static str,
     call: Box<dyn Fn() -> Result<()>>,
     answer: Option<Answer>,
+    may_saturate: bool,
 }
 
 impl Contender {
@@ -75,8 +79,42 @@ impl Contender {
             way,
             call: Box::new(move || call().map(|result| drop(black_box(result)))),
             answer: None,
+            may_saturate: false,
         }
     }
+
+    /// Has this peer's wrong values counted, where they would fail the row.
+    pub fn saturating(self) -> Self {
+        Self {
+            may_saturate: true,
+            ..self
+        }
+    }
+
+    pub fn answer(&self) -> Result<&Answer> {
+        let missing = || format!("{:?} gave no answer", self.way);
+        self.answer.as_ref().with_context(missing)
+    }
+}
+
+/// A contender that has `kernel` write to the same buffer on every call.
+pub fn writing<T: Element + Into<f64>>(
+    shape: &[usize],
+    kernel: impl Fn(&quantlane::Context, &mut ViewMut<T>) -> quantlane::Result<()> + 'static,
+) -> Result<Contender> {
+    let buffer = Rc::new(RefCell::new(vec![T::default(); shape.iter().product()]));
+    let call = {
+        let (cx, buffer, shape) = (threads::context()?, Rc::clone(&buffer), shape.to_vec());
+        move || {
+            Ok(kernel(
+                &cx,
+                &mut ViewMut::new(&mut buffer.borrow_mut(), &shape)?,
+            )?)
+        }
+    };
+    Contender::new("quantlane", call, |()| {
+        Ok(Answer::new(shape, &buffer.borrow()))
+    })
 }
 
 /// Everyone in a row's race.
@@ -87,6 +125,25 @@ pub struct Field {
     pub tolerance: Tolerance,
     /// The bytes that one call must read and write.
     pub bytes: usize,
+    pub layer: Option<Layer>,
+}
+
+/// The size of a product with packed weights.
+pub struct Layer {
+    /// The multiply-adds of one call, by the definition of the operation.
+    pub macs: usize,
+    pub weights: usize,
+    pub packed_bytes: usize,
+}
+
+/// What only a layer's row reports.
+#[derive(Serialize)]
+pub struct LayerFigures {
+    pub gmacs: f64,
+    pub peer_gmacs: f64,
+    pub bytes_per_weight: f64,
+    /// The share of the peer's outputs that are outside the row's tolerance.
+    pub peer_wrong_share: f64,
 }
 
 /// The outcome of a race. Times are medians, per call.
@@ -98,6 +155,8 @@ pub struct Measurement {
     pub peer_seconds: f64,
     pub peer_way: &'static str,
     pub bytes: usize,
+    #[serde(flatten)]
+    pub layer: Option<LayerFigures>,
 }
 
 /// A row that has not been set up yet, and so costs nothing to skip.
@@ -115,9 +174,9 @@ impl Case {
     /// Sets the row up, checks the answers, and runs the race.
     pub fn measure(&self) -> Result<Measurement> {
         let field = (self.set_up)()?;
-        for peer in &field.theirs {
+        for peer in field.theirs.iter().filter(|peer| !peer.may_saturate) {
             if let Some(theirs) = &peer.answer {
-                let ours = field.ours.answer.as_ref().context("we gave no answer")?;
+                let ours = field.ours.answer()?;
                 ours.check(theirs, field.tolerance)
                     .with_context(|| format!("{:?} disagrees", peer.way))?;
             }
@@ -133,12 +192,22 @@ impl Case {
         let (peer, theirs) = std::iter::zip(&field.theirs, times)
             .min_by(|(_, a), (_, b)| a.median().total_cmp(&b.median()))
             .context("the peer has no way to the result")?;
+        let figures = |layer: Layer| -> Result<_> {
+            let answer = field.ours.answer()?;
+            Ok(LayerFigures {
+                gmacs: layer.macs as f64 / ours.median() / 1e9,
+                peer_gmacs: layer.macs as f64 / theirs.median() / 1e9,
+                bytes_per_weight: layer.packed_bytes as f64 / layer.weights as f64,
+                peer_wrong_share: answer.share_differing(peer.answer()?, field.tolerance),
+            })
+        };
         Ok(Measurement {
             speedup: ours.speedup_over(&theirs),
             seconds: ours.median(),
             peer_seconds: theirs.median(),
             peer_way: peer.way,
             bytes: field.bytes,
+            layer: field.layer.map(figures).transpose()?,
         })
     }
 }

@@ -3,6 +3,7 @@
 
 mod answer;
 mod harness;
+mod layers;
 mod onnx;
 mod ops;
 mod report;
@@ -52,6 +53,8 @@ struct Arguments {
 enum Group {
     /// The five operations
     Ops,
+    /// The int8 products and layers
+    Layers,
 }
 
 impl Arguments {
@@ -63,6 +66,8 @@ impl Arguments {
         let cases = groups.iter().flat_map(|group| match group {
             Group::Ops if self.sweep => ops::sweep(),
             Group::Ops => ops::cases(),
+            Group::Layers if self.sweep => Vec::new(),
+            Group::Layers => layers::cases(),
         });
         cases
             .filter(|case| case.label.to_string().contains(&self.filter))

@@ -1,14 +1,17 @@
 //! ONNX Runtime as a peer, at its best settings.
 //!
-//! `ORT_DYLIB_PATH` names its shared library, and `QUANTLANE_GRAPHS` the folder that
-//! `scripts/compare_graphs.py` wrote.
+//! `ORT_DYLIB_PATH` names its shared library, `QUANTLANE_GRAPHS` the folder that
+//! `scripts/compare_graphs.py` wrote, and `QUANTLANE_PYTHON` a Python that has `onnx`.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
 use std::fmt::Debug;
+use std::io::Write;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ort::environment::Environment;
 use ort::memory::Allocator;
 use ort::session::builder::GraphOptimizationLevel;
@@ -28,10 +31,30 @@ pub struct Graph {
 impl Graph {
     /// Loads `name.onnx`.
     pub fn load(name: &'static str, threads: usize) -> Result<Self> {
-        let folder = std::env::var_os("QUANTLANE_GRAPHS")
-            .context("ONNX Runtime is not set up; run scripts/compare")?;
-        let path = Path::new(&folder).join(format!("{name}.onnx"));
-        let session = session(&path, threads).with_context(|| format!("cannot load {path:?}"))?;
+        let path = Path::new(&setting("QUANTLANE_GRAPHS")?).join(format!("{name}.onnx"));
+        let model = std::fs::read(&path).with_context(|| format!("cannot read {path:?}"))?;
+        Self::new(name, &model, threads)
+    }
+
+    /// Loads a graph in ONNX's textual syntax. Only weights that are part of it get prepacked.
+    pub fn parse(name: &'static str, graph: &str, threads: usize) -> Result<Self> {
+        const HEADER: &str = r#"<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>"#;
+        const ASSEMBLE: &str = "import sys, onnx.parser as parser; \
+            sys.stdout.buffer.write(parser.parse_model(sys.stdin.read()).SerializeToString())";
+        let mut python = Command::new(setting("QUANTLANE_PYTHON")?)
+            .args(["-c", ASSEMBLE])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let stdin = python.stdin.as_mut().context("Python has no input")?;
+        write!(stdin, "{HEADER} {name} {graph}")?;
+        let output = python.wait_with_output()?;
+        ensure!(output.status.success(), "cannot parse {name}");
+        Self::new(name, &output.stdout, threads)
+    }
+
+    fn new(name: &'static str, model: &[u8], threads: usize) -> Result<Self> {
+        let session = session(model, threads).with_context(|| format!("cannot load {name}"))?;
         Ok(Self {
             name,
             binding: session.create_binding()?,
@@ -50,17 +73,25 @@ impl Graph {
         Ok(self)
     }
 
-    /// Binds the output, which every graph calls `y`.
-    pub fn contender<T>(mut self, shape: &[usize]) -> Result<Contender>
+    /// Binds the output, which every graph calls `y`, and runs once.
+    pub fn answer<T>(&mut self, shape: &[usize]) -> Result<Answer>
     where
-        T: PrimitiveTensorElementType + Copy + Debug + Into<f32>,
+        T: PrimitiveTensorElementType + Copy + Debug + Into<f64>,
     {
         let output = Tensor::<T>::new(&Allocator::default(), shape)?;
         self.binding.bind_output("y", output)?;
-        let answer = {
-            let outputs = self.session.run_binding(&self.binding)?;
-            Answer::new(shape, outputs["y"].try_extract_tensor::<T>()?.1)
-        };
+        let outputs = self.session.run_binding(&self.binding)?;
+        Ok(Answer::new(
+            shape,
+            outputs["y"].try_extract_tensor::<T>()?.1,
+        ))
+    }
+
+    pub fn contender<T>(mut self, shape: &[usize]) -> Result<Contender>
+    where
+        T: PrimitiveTensorElementType + Copy + Debug + Into<f64>,
+    {
+        let answer = self.answer::<T>(shape)?;
         let session = RefCell::new(self.session);
         let call = move || {
             session.borrow_mut().run_binding(&self.binding)?;
@@ -70,12 +101,16 @@ impl Graph {
     }
 }
 
-fn session(path: &Path, threads: usize) -> ort::Result<Session> {
+fn setting(name: &str) -> Result<OsString> {
+    std::env::var_os(name).context("ONNX Runtime is not set up; run scripts/compare")
+}
+
+fn session(model: &[u8], threads: usize) -> ort::Result<Session> {
     Session::builder(environment()?)?
         .with_optimization_level(GraphOptimizationLevel::All)?
         .with_intra_threads(threads)?
         .with_intra_op_spinning(true)?
-        .commit_from_file(path)
+        .commit_from_memory(model)
 }
 
 /// A process may make only one.

@@ -31,6 +31,14 @@ impl fmt::Display for Row<'_> {
         let Self {
             label, measurement, ..
         } = self;
+        let figures = measurement.layer.as_ref().map(|layer| {
+            [
+                format!("{:.1}", layer.gmacs),
+                format!("{:.2}", layer.bytes_per_weight),
+                format!("{:.2}%", layer.peer_wrong_share * 100.0),
+            ]
+        });
+        let [gmacs, size, wrong] = figures.unwrap_or_default();
         f.write_str(&line([
             label.op,
             &label.case,
@@ -39,6 +47,9 @@ impl fmt::Display for Row<'_> {
             &format!("{:.2}", measurement.seconds * 1e6),
             &format!("{:.2}", measurement.peer_seconds * 1e6),
             &format!("{:.2}", measurement.speedup),
+            &gmacs,
+            &size,
+            &wrong,
             &format!("{} ({})", label.peer, measurement.peer_way),
         ]))
     }
@@ -46,13 +57,23 @@ impl fmt::Display for Row<'_> {
 
 pub fn header() -> String {
     line([
-        "op", "case", "through", "threads", "ours, us", "peer, us", "speed-up", "peer",
+        "op",
+        "case",
+        "through",
+        "threads",
+        "ours, us",
+        "peer, us",
+        "speed-up",
+        "GMAC/s",
+        "B/weight",
+        "peer wrong",
+        "peer",
     ])
 }
 
 /// The widths are fixed so that each row can be printed as soon as it is measured.
-fn line([op, case, through, threads, ours, theirs, speedup, peer]: [&str; 8]) -> String {
-    format!(
-        "{op:20} {case:26} {through:7} {threads:>7} {ours:>10} {theirs:>10} {speedup:>8}  {peer}"
-    )
+fn line(cells: [&str; 11]) -> String {
+    let [op, case, through, threads, figures @ .., peer] = cells;
+    let figures = figures.map(|figure| format!("{figure:>10}")).join(" ");
+    format!("{op:20} {case:34} {through:7} {threads:>7} {figures}  {peer}")
 }

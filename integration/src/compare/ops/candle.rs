@@ -168,7 +168,7 @@ fn way<const N: usize>(
 fn export(result: Tensor) -> Result<Answer> {
     Ok(Answer {
         shape: result.dims().to_vec(),
-        values: result.to_dtype(F32)?.flatten_all()?.to_vec1()?,
+        values: result.to_dtype(DType::F64)?.flatten_all()?.to_vec1()?,
     })
 }
 

@@ -2,17 +2,14 @@
 
 use std::cell::RefCell;
 use std::hint::black_box;
-use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use quantlane::{Activation, Context, Element, Overflow, Quantized, ScatterMode, View, ViewMut};
+use quantlane::{Activation, Element, Overflow, Quantized, ScatterMode, View};
 use quantlane_example_support::five_ops::SLOPE;
 
 use super::workload::{Op, Operand, Random, Workload, blend};
-use crate::answer::Answer;
-use crate::harness::{Contender, Field};
+use crate::harness::{Contender, Field, writing};
 use crate::onnx::Graph;
-use crate::threads;
 
 /// The copy reads and writes as many bytes in all as the operation does.
 pub fn beside_copy(work: &Workload) -> Result<Field> {
@@ -109,31 +106,11 @@ fn sub<A: quantlane::Widening + Random>(work: &Workload, overflow: Overflow) -> 
     })
 }
 
-fn interleave<T: Element + Random + Into<f32>>(work: &Workload) -> Result<Contender> {
+fn interleave<T: Element + Random + Into<f64>>(work: &Workload) -> Result<Contender> {
     let x = work.first::<T>();
     let packed = [work.shape[0].div_ceil(4), 4 * work.shape[1]];
     writing(&packed, move |cx, out| {
         quantlane::interleave_4x4_into(cx, &view(&x)?, out)
-    })
-}
-
-/// A contender that has `kernel` write to the same buffer on every call.
-fn writing<T: Element + Into<f32>>(
-    shape: &[usize],
-    kernel: impl Fn(&Context, &mut ViewMut<T>) -> quantlane::Result<()> + 'static,
-) -> Result<Contender> {
-    let buffer = Rc::new(RefCell::new(vec![T::default(); shape.iter().product()]));
-    let call = {
-        let (cx, buffer, shape) = (threads::context()?, Rc::clone(&buffer), shape.to_vec());
-        move || {
-            Ok(kernel(
-                &cx,
-                &mut ViewMut::new(&mut buffer.borrow_mut(), &shape)?,
-            )?)
-        }
-    };
-    Contender::new("quantlane", call, |()| {
-        Ok(Answer::new(shape, &buffer.borrow()))
     })
 }
 

@@ -151,6 +151,7 @@ impl Workload {
             theirs,
             tolerance,
             bytes: self.bytes(),
+            layer: None,
         }
     }
 }
