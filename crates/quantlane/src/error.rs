@@ -27,6 +27,10 @@ pub enum ErrorKind {
     Isa,
     /// The call would lose or corrupt a gradient.
     Gradient,
+    /// A model file is damaged, foreign or too new, or lacks the entry asked for.
+    Format,
+    /// A file could not be read or written.
+    Io,
 }
 
 /// A refused call. The message names the operation, the operand and the offending value.
@@ -44,6 +48,17 @@ impl Error {
     /// What sort of input was refused.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The message, without the operation.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Puts `subject` before the message, for a caller that knows what was being worked on.
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
     }
 }
 

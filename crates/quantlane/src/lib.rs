@@ -28,10 +28,12 @@
 mod activation;
 mod array;
 mod buffer;
+mod calibrate;
 mod context;
 mod conv;
 mod element;
 mod error;
+mod file;
 mod gemm;
 mod isa;
 mod layers;
@@ -45,10 +47,12 @@ mod view;
 
 pub use activation::Activation;
 pub use array::Array;
+pub use calibrate::Calibrator;
 pub use context::Context;
 pub use conv::window::{Conv2dOptions, Pool2dOptions};
 pub use element::{Code, Element, Float, Index, Signed, Widening};
 pub use error::{Error, ErrorKind, Result};
+pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
 pub use layers::{BatchNorm, LayerInput, LayerOptions, QConv2d, QLinear, QWeights};

@@ -1,0 +1,166 @@
+//! From entries to bytes.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use safetensors::Dtype;
+
+use super::schema::{self, Description, Encoding, Function, Manifest};
+use super::{Entry, Layer, malformed};
+use crate::error::Result;
+use crate::{Activation, CodeType, QParams};
+
+pub(super) fn file(entries: &BTreeMap<String, Entry>) -> Result<Vec<u8>> {
+    let mut tensors = Vec::new();
+    let describe = |(name, entry): (&String, _)| {
+        let (description, parts) = Parts::of(entry);
+        tensors.extend(
+            parts
+                .0
+                .into_iter()
+                .map(|(suffix, tensor)| (format!("{name}{suffix}"), tensor)),
+        );
+        (name.clone(), description)
+    };
+    let manifest = Manifest {
+        version: schema::VERSION,
+        entries: entries.iter().map(describe).collect(),
+    };
+    let manifest = serde_json::to_string(&manifest).map_err(malformed)?;
+    let metadata = [(schema::MANIFEST.to_owned(), manifest)]
+        .into_iter()
+        .collect();
+    safetensors::serialize(tensors, Some(metadata)).map_err(malformed)
+}
+
+/// One entry's tensors, by suffix.
+struct Parts<'a>(Vec<(&'static str, Tensor<'a>)>);
+
+impl<'a> Parts<'a> {
+    fn of(entry: &'a Entry) -> (Description, Self) {
+        let mut parts = Self(Vec::new());
+        let description = match entry {
+            Entry::Linear(layer) => Description::Linear {
+                weights: Encoding::I8,
+                activation: parts.layer(layer),
+            },
+            Entry::Conv2d(layer, window) => Description::Conv2d {
+                weights: Encoding::I8,
+                activation: parts.layer(layer),
+                stride: window.stride,
+                padding: window.padding,
+                dilation: window.dilation,
+                groups: window.groups,
+            },
+            Entry::Params(params) => {
+                parts.params(schema::PARAMS, *params);
+                Description::Params {}
+            }
+            Entry::Tensor(tensor) => {
+                parts.floats("", tensor.shape(), tensor.view().parts().0);
+                Description::Tensor {}
+            }
+            Entry::Text(text) => {
+                parts.push("", Dtype::U8, &[text.len()], text.as_bytes());
+                Description::Text {}
+            }
+        };
+        (description, parts)
+    }
+
+    /// Adds the layer's tensors, and returns its activation.
+    fn layer(&mut self, Layer { weights, options }: &'a Layer) -> Function {
+        let (shape, codes) = (
+            weights.shape(),
+            bytemuck::cast_slice::<_, u8>(weights.codes()),
+        );
+        self.push(schema::WEIGHT, Dtype::I8, shape, codes);
+        self.floats(schema::WEIGHT_SCALE, &shape[..1], weights.scales());
+        self.floats(schema::BIAS, &shape[..1], weights.bias());
+        for (suffixes, params) in [
+            (schema::INPUT, options.input),
+            (schema::OUTPUT, options.output),
+        ] {
+            if let Some(params) = params {
+                self.params(suffixes, params);
+            }
+        }
+        match options.activation {
+            Activation::None => Function::None,
+            Activation::Relu => Function::Relu,
+            Activation::Relu6 => Function::Relu6,
+            Activation::Gelu => Function::Gelu,
+            Activation::LeakyRelu(slope) => {
+                self.scalar(schema::SLOPE, slope);
+                Function::LeakyRelu
+            }
+        }
+    }
+
+    fn params(&mut self, [scale, zero_point]: [&'static str; 2], params: QParams) {
+        let dtype = match params.code_type() {
+            CodeType::U8 => Dtype::U8,
+            CodeType::I8 => Dtype::I8,
+        };
+        self.scalar(scale, params.scale());
+        self.push(zero_point, dtype, &[], vec![params.zero_point() as u8]);
+    }
+
+    fn scalar(&mut self, suffix: &'static str, value: f32) {
+        self.push(suffix, Dtype::F32, &[], value.to_le_bytes().to_vec());
+    }
+
+    fn floats(&mut self, suffix: &'static str, shape: &[usize], values: &'a [f32]) {
+        let bytes: Cow<[u8]> = if cfg!(target_endian = "little") {
+            Cow::Borrowed(bytemuck::cast_slice(values))
+        } else {
+            values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect()
+        };
+        self.push(suffix, Dtype::F32, shape, bytes);
+    }
+
+    fn push(
+        &mut self,
+        suffix: &'static str,
+        dtype: Dtype,
+        shape: &[usize],
+        bytes: impl Into<Cow<'a, [u8]>>,
+    ) {
+        let (shape, bytes) = (shape.to_vec(), bytes.into());
+        self.0.push((
+            suffix,
+            Tensor {
+                dtype,
+                shape,
+                bytes,
+            },
+        ));
+    }
+}
+
+struct Tensor<'a> {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    bytes: Cow<'a, [u8]>,
+}
+
+impl safetensors::View for Tensor<'_> {
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        Cow::Borrowed(&self.bytes)
+    }
+
+    fn data_len(&self) -> usize {
+        self.bytes.len()
+    }
+}

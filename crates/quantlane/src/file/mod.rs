@@ -1,0 +1,305 @@
+//! Models as safetensors files. `docs/file-format.md` specifies the format.
+
+mod decode;
+mod disk;
+mod encode;
+mod schema;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+
+use crate::buffer::zeros;
+use crate::error::{Result, bail, error};
+use crate::layout::Layout;
+use crate::{
+    Array, Context, Conv2dOptions, Error, ErrorKind, LayerOptions, QConv2d, QLinear, QParams,
+    QWeights, View, ViewMut, strided,
+};
+use schema::Kind;
+
+const OP: &str = "ModelFile";
+
+/// Named layers, quantization parameters, f32 tensors and texts that save as one safetensors file.
+///
+/// Nothing in the file is specific to a CPU or a framework, and the same content always gives the
+/// same bytes. A layer called `fc` is stored as the tensors `fc.weight`, `fc.weight_scale`,
+/// `fc.bias` and so on, and no other entry may take those names.
+///
+/// ```
+/// use quantlane::{Context, ModelFile, QLinear, QWeights};
+///
+/// let cx = Context::new()?;
+/// let weights = QWeights::new(vec![127, -64, 3, 0], &[2, 2], &[0.01, 0.5], None)?;
+/// let mut file = ModelFile::new();
+/// file.insert_linear("head", &QLinear::new(&cx, &weights)?)?;
+/// file.insert_text("classes", "cat\ndog")?;
+///
+/// let file = ModelFile::from_bytes(&file.to_bytes()?)?;
+/// assert_eq!(file.linear(&cx, "head")?.to_weights(), weights);
+/// assert_eq!(file.text("classes")?, "cat\ndog");
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct ModelFile {
+    entries: BTreeMap<String, Entry>,
+    /// The tensor names that the entries use or reserve.
+    taken: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+enum Entry {
+    Linear(Layer),
+    Conv2d(Layer, Conv2dOptions),
+    Params(QParams),
+    /// Row-major.
+    Tensor(Array<f32>),
+    Text(String),
+}
+
+#[derive(Clone)]
+struct Layer {
+    weights: QWeights,
+    options: LayerOptions,
+}
+
+impl Entry {
+    fn tensor(data: Vec<f32>, shape: &[usize]) -> Result<Self> {
+        let layout = Layout::covering(OP, data.len(), shape)?;
+        Ok(Self::Tensor(Array::from_parts(data, layout)))
+    }
+
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Linear(_) => Kind::Linear,
+            Self::Conv2d(..) => Kind::Conv2d,
+            Self::Params(_) => Kind::Params,
+            Self::Tensor(_) => Kind::Tensor,
+            Self::Text(_) => Kind::Text,
+        }
+    }
+}
+
+impl ModelFile {
+    /// A file with no entries.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads the file at `path`.
+    ///
+    /// # Errors
+    /// [`Io`](ErrorKind::Io) if it cannot be read or is not a regular file, and otherwise as
+    /// [`from_bytes`](Self::from_bytes).
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = disk::read(path).map_err(|cause| {
+            error(
+                ErrorKind::Io,
+                OP,
+                format_args!("cannot read {}: {cause}", path.display()),
+            )
+        })?;
+        Self::from_bytes(&bytes).map_err(|cause| cause.about(path.display()))
+    }
+
+    /// Reads a file that is in memory, at any alignment.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format), naming the tensor or the cause, if the bytes are truncated,
+    /// were not written in this format, have a newer version, or hold an unusable entry.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        decode::file(bytes)
+    }
+
+    /// Writes the file to `path`, replacing an old one only once the new one is whole and on disk.
+    ///
+    /// It follows a symbolic link, and keeps the old file's permissions.
+    ///
+    /// # Errors
+    /// [`Io`](ErrorKind::Io) if writing fails or `path` is not a regular file, and otherwise as
+    /// [`to_bytes`](Self::to_bytes). The old file is then untouched.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        disk::replace(path, &self.to_bytes()?).map_err(|cause| {
+            error(
+                ErrorKind::Io,
+                OP,
+                format_args!("cannot write {}: {cause}", path.display()),
+            )
+        })
+    }
+
+    /// The bytes that [`save`](Self::save) writes.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format) if the names overflow the 100 MB header of safetensors.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        encode::file(&self.entries)
+    }
+
+    /// Adds a linear layer, with its options.
+    ///
+    /// # Errors
+    /// [`Argument`](ErrorKind::Argument) if `name`, or the name of one of its tensors, is taken.
+    pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
+        let (weights, options) = (layer.to_weights(), layer.options());
+        self.insert(name, Entry::Linear(Layer { weights, options }))
+    }
+
+    /// Adds a convolution layer, with its options.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
+        let (weights, options) = (layer.to_weights(), layer.options());
+        self.insert(
+            name,
+            Entry::Conv2d(Layer { weights, options }, layer.conv_options()),
+        )
+    }
+
+    /// Adds a scale and a zero point, such as those of a residual sum.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_params(&mut self, name: &str, params: QParams) -> Result<()> {
+        self.insert(name, Entry::Params(params))
+    }
+
+    /// Adds a copy of `tensor`, such as an embedding table.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear), and [`Allocation`](ErrorKind::Allocation) if it
+    /// is too large to copy.
+    pub fn insert_tensor(&mut self, name: &str, tensor: &View<f32>) -> Result<()> {
+        let mut data = zeros(OP, tensor.parts().1.len())?;
+        let mut out = ViewMut::new(&mut data, tensor.shape())?;
+        strided::copy(&Context::PORTABLE, OP, tensor.source(), &mut out)?;
+        self.insert(name, Entry::tensor(data, tensor.shape())?)
+    }
+
+    /// Adds a text, such as a tokenizer or the names of classes.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_text(&mut self, name: &str, text: &str) -> Result<()> {
+        self.insert(name, Entry::Text(text.to_owned()))
+    }
+
+    /// The linear layer called `name`, packed for the instruction set of `cx`.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind, and
+    /// otherwise as [`QLinear::new`].
+    pub fn linear(&self, cx: &Context, name: &str) -> Result<QLinear> {
+        let Some(Entry::Linear(layer)) = self.entries.get(name) else {
+            return Err(self.lacks(name, Kind::Linear));
+        };
+        QLinear::new(cx, &layer.weights)
+            .and_then(|packed| packed.with_options(layer.options))
+            .map_err(about_entry(name))
+    }
+
+    /// The convolution layer called `name`, packed for the instruction set of `cx`.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind, and
+    /// otherwise as [`QConv2d::new`].
+    pub fn conv2d(&self, cx: &Context, name: &str) -> Result<QConv2d> {
+        let Some(Entry::Conv2d(layer, window)) = self.entries.get(name) else {
+            return Err(self.lacks(name, Kind::Conv2d));
+        };
+        QConv2d::new(cx, &layer.weights, *window)
+            .and_then(|packed| packed.with_options(layer.options))
+            .map_err(about_entry(name))
+    }
+
+    /// The parameters called `name`.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind.
+    pub fn params(&self, name: &str) -> Result<QParams> {
+        match self.entries.get(name) {
+            Some(Entry::Params(params)) => Ok(*params),
+            _ => Err(self.lacks(name, Kind::Params)),
+        }
+    }
+
+    /// A row-major copy of the tensor called `name`.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params).
+    pub fn tensor(&self, name: &str) -> Result<Array<f32>> {
+        match self.entries.get(name) {
+            Some(Entry::Tensor(tensor)) => Ok(tensor.clone()),
+            _ => Err(self.lacks(name, Kind::Tensor)),
+        }
+    }
+
+    /// The text called `name`.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params).
+    pub fn text(&self, name: &str) -> Result<&str> {
+        match self.entries.get(name) {
+            Some(Entry::Text(text)) => Ok(text),
+            _ => Err(self.lacks(name, Kind::Text)),
+        }
+    }
+
+    /// Whether an entry of any kind is called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
+    /// The names of the entries, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
+        if self.contains(name) {
+            bail!(Argument, OP, "there is already an entry `{name}`");
+        }
+        let tensors = entry.kind().tensor_names(name);
+        let is_taken =
+            |tensor: &&String| self.taken.contains(*tensor) || *tensor == schema::RESERVED;
+        if let Some(tensor) = tensors.iter().find(is_taken) {
+            bail!(
+                Argument,
+                OP,
+                "entry `{name}` needs the tensor name `{tensor}`, which is taken"
+            );
+        }
+        self.taken.extend(tensors);
+        self.entries.insert(name.to_owned(), entry);
+        Ok(())
+    }
+
+    fn lacks(&self, name: &str, wanted: Kind) -> Error {
+        match self.entries.get(name).map(Entry::kind) {
+            Some(found) => malformed(format_args!("entry `{name}` is {found}, not {wanted}")),
+            None => malformed(format_args!("there is no entry `{name}`")),
+        }
+    }
+}
+
+impl fmt::Debug for ModelFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds = self
+            .entries
+            .iter()
+            .map(|(name, entry)| (name, entry.kind()));
+        write!(f, "{OP} ")?;
+        f.debug_map().entries(kinds).finish()
+    }
+}
+
+fn malformed(message: impl fmt::Display) -> Error {
+    error(ErrorKind::Format, OP, message)
+}
+
+fn about_entry(name: &str) -> impl Fn(Error) -> Error {
+    move |cause| cause.about(format_args!("entry `{name}`"))
+}

@@ -1,0 +1,111 @@
+//! The names and the JSON that the writer and the reader agree on.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) const VERSION: u64 = 1;
+
+/// The metadata key of the [`Manifest`]. There is only one, since safetensors writes several in
+/// an order that changes from run to run.
+pub(super) const MANIFEST: &str = "quantlane";
+
+/// Where safetensors keeps its metadata, among the tensors.
+pub(super) const RESERVED: &str = "__metadata__";
+
+// What follows an entry's name in the names of its tensors.
+pub(super) const WEIGHT: &str = ".weight";
+pub(super) const WEIGHT_SCALE: &str = ".weight_scale";
+pub(super) const BIAS: &str = ".bias";
+/// A tensor, because JSON parsers do not all give a float back bit for bit.
+pub(super) const SLOPE: &str = ".activation_slope";
+pub(super) const INPUT: [&str; 2] = [".input_scale", ".input_zero_point"];
+pub(super) const OUTPUT: [&str; 2] = [".output_scale", ".output_zero_point"];
+pub(super) const PARAMS: [&str; 2] = [".scale", ".zero_point"];
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Manifest<D> {
+    pub(super) version: u64,
+    pub(super) entries: BTreeMap<String, D>,
+}
+
+/// An unknown field may change what the tensors mean, so it is refused. Only variants with braces
+/// refuse one.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Description {
+    Linear {
+        weights: Encoding,
+        activation: Function,
+    },
+    Conv2d {
+        weights: Encoding,
+        activation: Function,
+        stride: [usize; 2],
+        padding: [usize; 4],
+        dilation: [usize; 2],
+        groups: usize,
+    },
+    Params {},
+    Tensor {},
+    Text {},
+}
+
+/// How a layer's weights are stored.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Encoding {
+    I8,
+}
+
+/// An [`Activation`](crate::Activation) without its parameter.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Function {
+    None,
+    Relu,
+    Relu6,
+    LeakyRelu,
+    Gelu,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Linear,
+    Conv2d,
+    Params,
+    Tensor,
+    Text,
+}
+
+impl Kind {
+    /// Every tensor that an entry called `name` may have. Optional ones count, or a neighbour's
+    /// tensor could be read as one of them.
+    pub(super) fn tensor_names(self, name: &str) -> Vec<String> {
+        let suffixes = match self {
+            Self::Linear | Self::Conv2d => {
+                [&[WEIGHT, WEIGHT_SCALE, BIAS, SLOPE][..], &INPUT, &OUTPUT].concat()
+            }
+            Self::Params => PARAMS.to_vec(),
+            Self::Tensor | Self::Text => vec![""],
+        };
+        suffixes
+            .iter()
+            .map(|suffix| format!("{name}{suffix}"))
+            .collect()
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Linear => "a linear layer",
+            Self::Conv2d => "a convolution layer",
+            Self::Params => "a scale and zero point",
+            Self::Tensor => "a tensor",
+            Self::Text => "a text",
+        })
+    }
+}
