@@ -145,16 +145,17 @@ impl<C: CheckpointStrategy> Quantlane for Autodiff<Flex, C> {
             .position(|slot| matches!(slot, Slot::Float(tensor) if tensor.is_tracked()));
         let step = tracked.and_then(|_| op.gradient()?.prepare(&slots));
         let (y, mut status) = forward(op, slots.map(|slot| slot.into_inner(Self::inner)));
+        if let (None, Some(position), Ok(())) = (&step, tracked, &status) {
+            let (op, names) = op.names();
+            let name = names[position];
+            let message = format_args!(
+                "{name} tracks gradients, which would be lost; call `set_require_grad(false)`"
+            );
+            status = Err(error(ErrorKind::Gradient, op, message));
+        }
         let dtype = y.dtype();
-        let y = Slot::new(y, dtype, |y| match (step, tracked) {
-            (Some(step), _) if status.is_ok() => step(y),
-            (None, Some(position)) if status.is_ok() => {
-                let (op, names) = op.names();
-                let name = names[position];
-                let message = format_args!("{name} tracks gradients, which would be lost");
-                status = Err(error(ErrorKind::Gradient, op, message));
-                Self::from_inner(y)
-            }
+        let y = Slot::new(y, dtype, |y| match step {
+            Some(step) if status.is_ok() => step(y),
             _ => Self::from_inner(y),
         });
         (y, status)

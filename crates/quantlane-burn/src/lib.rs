@@ -22,6 +22,18 @@
 //! The `_inplace` forms take `&mut x` and leave it unchanged on error. To be able to, they do not
 //! reuse the buffer of a tensor that tracks gradients.
 //!
+//! # Layers
+//!
+//! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
+//! and give [`Quantized`] u8 tensors, so that a chain of them never leaves u8.
+//!
+//! Images are shaped `[n, c, h, w]`. Convolution and max pooling store theirs channels-last and
+//! return a permuted view, which every operation here reads where it lies.
+//!
+//! Layers are for inference, and never lose a gradient silently. Burn's backward pass cannot fail,
+//! so they and [`quantize`] refuse a tensor that tracks gradients. Call
+//! `set_require_grad(false)` on it first: `detach` leaves a leaf tracked.
+//!
 //! # Errors
 //!
 //! Bad input is an [`Error`], never a panic. Besides the kinds that it lists, any operation gives:
@@ -60,19 +72,24 @@
 mod context;
 mod extension;
 mod gradient;
+mod layers;
 mod modules;
 mod operand;
 mod operation;
 mod ops;
 
+pub use layers::{LayerInput, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
+pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
+pub use ops::matmul::{PackedMatrix, matmul_integer};
+pub use ops::pool::{global_avg_pool2d, max_pool2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AxisQParams, CodeType, Error, ErrorKind, Isa, Overflow, QParams, Quantization,
-    Quantized, Result, ScatterMode,
+    Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
+    Overflow, Pool2dOptions, QParams, QWeights, Quantization, Quantized, Result, ScatterMode,
 };

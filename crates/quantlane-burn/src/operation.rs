@@ -1,6 +1,9 @@
 //! What an operation is, and the checks that stand between a user's tensors and the extension.
 //!
-//! To add one, implement [`Operation`] and call [`apply`] from a public function.
+//! To add one, implement [`Operation`] and call [`apply`] from a public function. One with a
+//! single operand and no gradient needs only a closure and [`apply_unary`].
+
+use std::cell::RefCell;
 
 use burn::backend::flex::FlexTensor;
 use burn::backend::{
@@ -10,11 +13,11 @@ use burn::backend::{
 use burn::tensor::Tensor;
 use burn::tensor::kind::Basic;
 use quantlane::adapter::error;
-use quantlane::{Context, ErrorKind, Result};
+use quantlane::{Array, Context, ErrorKind, Result};
 
 use crate::extension;
 use crate::gradient::Rule;
-use crate::operand::Operand;
+use crate::operand::{Element, Operand};
 
 /// An operation on up to three tensors, holding its other arguments.
 pub(crate) trait Operation {
@@ -24,7 +27,7 @@ pub(crate) trait Operation {
     /// Replaces `x`, the first operand, with the result. An error must leave `x` as it was.
     fn forward(&self, cx: &Context, x: &mut Operand, rest: &[Operand]) -> Result<()>;
 
-    /// How to differentiate it. Without a rule, a float result of tracked operands is an error.
+    /// How to differentiate it. Without a rule, a tracked operand is an error.
     fn gradient(&self) -> Option<Rule> {
         None
     }
@@ -84,6 +87,54 @@ pub(crate) fn apply<const D: usize, In: Basic, Out: Basic>(
     check(op, &x, &rest)?;
     let (y, status) = extension::run(op, x, rest);
     status.map(|()| Tensor::from_dispatch(y))
+}
+
+/// Runs `kernel`, which has no gradient, on `x`.
+pub(crate) fn apply_unary<const D: usize, In: Basic, Out: Basic, T: Element>(
+    op: &'static str,
+    name: &'static [&'static str; 1],
+    x: Tensor<D, In>,
+    kernel: impl Fn(&Context, &Operand) -> Result<Array<T>>,
+) -> Result<Tensor<D, Out>> {
+    let forward = |cx: &Context, x: &mut Operand| kernel(cx, x).map(|y| x.adopt(y));
+    apply(&Unary { op, name, forward }, x, Rest::None)
+}
+
+/// Runs `read` on `x`, tracked or not, for a result that is not a tensor.
+pub(crate) fn inspect<const D: usize, R>(
+    op: &'static str,
+    name: &'static [&'static str; 1],
+    x: Tensor<D>,
+    read: impl FnMut(&Context, &Operand) -> Result<R>,
+) -> Result<R> {
+    let state = RefCell::new((read, None));
+    let forward = |cx: &Context, x: &mut Operand| {
+        let (read, result) = &mut *state.borrow_mut();
+        *result = Some(read(cx, x)?);
+        Ok(())
+    };
+    let _: Tensor<D> = apply(
+        &Unary { op, name, forward },
+        x.set_require_grad(false),
+        Rest::None,
+    )?;
+    Ok(state.into_inner().1.expect("the operation has run"))
+}
+
+struct Unary<F> {
+    op: &'static str,
+    name: &'static [&'static str; 1],
+    forward: F,
+}
+
+impl<F: Fn(&Context, &mut Operand) -> Result<()>> Operation for Unary<F> {
+    fn names(&self) -> (&'static str, &'static [&'static str]) {
+        (self.op, self.name)
+    }
+
+    fn forward(&self, cx: &Context, x: &mut Operand, _: &[Operand]) -> Result<()> {
+        (self.forward)(cx, x)
+    }
 }
 
 /// Replaces `x` with the result of `op`, or leaves it unchanged on error.

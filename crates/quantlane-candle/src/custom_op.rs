@@ -13,8 +13,8 @@ use candle_core::{
 use quantlane::{Context, ErrorKind};
 
 use crate::bridge::{Operand, Output, Place, Target};
-use crate::error::{refusal, to_candle};
-use crate::threads::context;
+use crate::error::refusal;
+use crate::threads::with_context;
 
 /// A tensor, and what errors call it.
 pub(crate) type Named<'a> = (&'static str, &'a Tensor);
@@ -163,6 +163,15 @@ pub(crate) fn inspect<R>(
     Call { op, names: [name] }.run(&[(storage, layout)], |cx, [operand]| read(cx, operand))
 }
 
+/// For a call that reads or gives codes. candle's backward pass stops at integers without a word.
+pub(crate) fn check_untracked(op: &'static str, (name, tensor): Named) -> Result<()> {
+    if tensor.track_op() {
+        let why = format_args!("{name} tracks gradients, which would be lost; `detach` it first");
+        return Err(refusal(ErrorKind::Gradient, op, why));
+    }
+    Ok(())
+}
+
 /// Identifies a tensor's storage.
 fn address(tensor: &Tensor) -> usize {
     std::ptr::from_ref(&*tensor.storage_and_layout().0).addr()
@@ -238,9 +247,7 @@ impl<const N: usize> Call<N> {
             };
             Operand { storage, place }
         });
-        context()
-            .and_then(|cx| kernel(&cx, operands))
-            .map_err(to_candle)
+        with_context(|cx| kernel(cx, operands))
     }
 }
 

@@ -14,6 +14,17 @@
 //!
 //! Inputs are read where they lie, whatever their strides. candle has no i8, so codes are u8.
 //!
+//! # Layers
+//! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
+//! and give [`Quantized`] u8 tensors, so that a chain of them never leaves u8.
+//!
+//! Images are shaped `[n, c, h, w]`. Convolution and max pooling store theirs channels-last and
+//! return a permuted view, which every operation here reads where it lies.
+//!
+//! Layers are for inference, and never lose a gradient silently. `forward` takes tracked floats, and
+//! `backward` through it fails. No backward pass reaches codes, so `forward_quantized` and
+//! [`quantize`] refuse a tracked tensor: `detach` it first.
+//!
 //! # Errors
 //! Bad input is an error, and nothing is written. [`error_kind`] tells what was refused. Beside
 //! the kinds that it lists, any operation can give:
@@ -36,19 +47,24 @@
 mod bridge;
 mod custom_op;
 mod error;
+mod layers;
 mod modules;
 mod ops;
 mod threads;
 
 pub use error::error_kind;
+pub use layers::{LayerInput, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
+pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
+pub use ops::matmul::{PackedMatrix, matmul_integer};
+pub use ops::pool::{global_avg_pool2d, max_pool2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AxisQParams, CodeType, ErrorKind, Isa, Overflow, QParams, Quantization, Quantized,
-    ScatterMode,
+    Activation, AxisQParams, CodeType, Conv2dOptions, ErrorKind, Isa, LayerOptions, Overflow,
+    Pool2dOptions, QParams, QWeights, Quantization, Quantized, ScatterMode,
 };

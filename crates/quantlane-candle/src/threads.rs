@@ -4,9 +4,18 @@ use std::sync::LazyLock;
 
 use quantlane::{Context, Threads};
 
+use crate::error::to_candle;
+
 /// The context of every operation.
-pub(crate) fn context() -> quantlane::Result<Context<'static>> {
+fn context() -> quantlane::Result<Context<'static>> {
     Ok(Context::new()?.with_threads(&Pool))
+}
+
+/// Runs a kernel that takes no tensor.
+pub(crate) fn with_context<R>(
+    kernel: impl FnOnce(&Context) -> quantlane::Result<R>,
+) -> candle_core::Result<R> {
+    context().and_then(|cx| kernel(&cx)).map_err(to_candle)
 }
 
 /// Rayon's current pool. candle's barrier pool will not do: it holds a lock for the length of a

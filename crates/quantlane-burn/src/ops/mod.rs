@@ -1,6 +1,9 @@
 //! The operations: in each file, the public functions and the `Operation` behind them.
 
+pub(crate) mod conv2d;
 pub(crate) mod interleave;
+pub(crate) mod matmul;
+pub(crate) mod pool;
 pub(crate) mod quantize;
 pub(crate) mod quantized_add;
 pub(crate) mod relu;

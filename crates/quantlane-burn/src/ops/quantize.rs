@@ -9,8 +9,6 @@ use crate::operation::{Operation, Rest, apply};
 /// `clamp(round(x / scale) + zero_point)`, by true division, with ties to even. NaN gives the zero
 /// point.
 ///
-/// `x` may track gradients, but none flow back through the codes, as with a cast to integers.
-///
 /// ```
 /// use burn::tensor::{Device, Tensor};
 /// use quantlane_burn::{QParams, quantize};
@@ -22,8 +20,9 @@ use crate::operation::{Operation, Rest, apply};
 /// ```
 ///
 /// # Errors
-/// [`DType`](crate::ErrorKind::DType) unless `x` is f32, and [`Shape`](crate::ErrorKind::Shape) if
-/// per-axis parameters do not fit it.
+/// - [`DType`](crate::ErrorKind::DType) unless `x` is f32.
+/// - [`Shape`](crate::ErrorKind::Shape) if per-axis parameters do not fit it.
+/// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients, which codes cannot carry.
 pub fn quantize<const D: usize, P: Quantization>(
     x: Tensor<D>,
     params: P,

@@ -1,6 +1,9 @@
 //! The operations, one to a file, each with its dtypes and its gradient.
 
+pub(crate) mod conv2d;
 pub(crate) mod interleave;
+pub(crate) mod matmul;
+pub(crate) mod pool;
 pub(crate) mod quantize;
 pub(crate) mod quantized_add;
 pub(crate) mod relu;

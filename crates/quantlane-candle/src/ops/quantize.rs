@@ -4,12 +4,9 @@ use candle_core::{Result, Tensor};
 use quantlane::{Quantization, Quantized};
 
 use crate::bridge::Output;
-use crate::custom_op::apply;
+use crate::custom_op::{apply, check_untracked};
 
 /// `clamp(round(x / scale) + zero_point)` as u8, with ties to even. NaN gives the zero point.
-///
-/// `x` may track gradients, but the codes are integers and do not: no gradient flows back to `x`
-/// through them.
 ///
 /// ```
 /// use candle_core::{Device, Tensor};
@@ -22,9 +19,11 @@ use crate::custom_op::apply;
 /// ```
 ///
 /// # Errors
-/// [`DType`](crate::ErrorKind::DType) unless `x` is f32 and `params` is for u8, and
-/// [`Shape`](crate::ErrorKind::Shape) if per-axis parameters do not fit `x`.
+/// - [`DType`](crate::ErrorKind::DType) unless `x` is f32 and `params` is for u8.
+/// - [`Shape`](crate::ErrorKind::Shape) if per-axis parameters do not fit `x`.
+/// - [`Gradient`](crate::ErrorKind::Gradient) if `x` tracks gradients, which codes cannot carry.
 pub fn quantize<P: Quantization>(x: &Tensor, params: P) -> Result<Quantized<Tensor, P>> {
+    check_untracked("quantize", ("x", x))?;
     let codes = apply("quantize", [("x", x)], |cx, [x]| {
         let codes = quantlane::quantize::<u8, P>(cx, &x.view()?, params.clone())?.into_codes();
         Ok(Output::new(codes))

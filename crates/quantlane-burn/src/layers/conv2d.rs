@@ -1,0 +1,160 @@
+//! The convolution layer.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Int, Tensor};
+use burn_nn::conv::Conv2d;
+use burn_nn::{BatchNorm, PaddingConfig2d};
+use quantlane::adapter::error;
+use quantlane::{Conv2dOptions, ErrorKind, LayerOptions, QWeights, Quantized, Result};
+
+use super::{LayerInput, run, weights, with_output};
+use crate::context::context;
+
+const OP: &str = "QConv2d";
+
+/// A [`Conv2d`] layer with i8 weights and exact integer sums, [for inference](crate#layers). Clones
+/// share the weights. [`quantlane::QConv2d`] gives the arithmetic.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use burn_nn::PaddingConfig2d;
+/// use burn_nn::conv::Conv2dConfig;
+/// use quantlane_burn::{Activation, LayerOptions, QConv2d};
+///
+/// let device = Device::flex();
+/// let conv = Conv2dConfig::new([3, 8], [3, 3]).with_padding(PaddingConfig2d::Same).init(&device);
+/// let options = LayerOptions::new().with_activation(Activation::Relu);
+/// let layer = QConv2d::from_float(&conv)?.with_options(options)?;
+/// let y = layer.forward(Tensor::<4>::ones([1, 3, 5, 5], &device))?;
+/// assert_eq!(y.dims(), [1, 8, 5, 5]);
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// It can be a field of a `#[derive(Module)]` struct. It has no parameters, so Burn's records skip
+/// it: save it in a [`ModelFile`](crate::ModelFile).
+#[derive(Module, Debug)]
+pub struct QConv2d {
+    #[module(skip)]
+    pub(crate) kernel: quantlane::QConv2d,
+}
+
+impl QConv2d {
+    /// Quantizes a float layer, so that each output channel's largest weight becomes ±127. Its
+    /// parameters may be f16, bf16, f32 or f64, and may track gradients.
+    ///
+    /// # Errors
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a weight or a bias is not finite.
+    /// - [`Shape`](crate::ErrorKind::Shape) if the bias does not fit the weights, and as
+    ///   [`from_weights`](Self::from_weights).
+    /// - [`Argument`](crate::ErrorKind::Argument) for `Same` padding along an axis whose stride
+    ///   and kernel are both above 1. It then varies with the input's size, so make it `Explicit`.
+    pub fn from_float(conv: &Conv2d) -> Result<Self> {
+        Self::fold(conv, None)
+    }
+
+    /// [`from_float`](Self::from_float), having folded in the batch norm that follows the layer,
+    /// with its running statistics.
+    ///
+    /// # Errors
+    /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
+    /// each output channel.
+    pub fn from_float_with_norm(conv: &Conv2d, norm: &BatchNorm) -> Result<Self> {
+        Self::fold(conv, Some(norm))
+    }
+
+    fn fold(conv: &Conv2d, norm: Option<&BatchNorm>) -> Result<Self> {
+        let options = Conv2dOptions::new()
+            .with_stride(conv.stride)
+            .with_padding(padding(conv)?)
+            .with_dilation(conv.dilation)
+            .with_groups(conv.groups);
+        let bias = conv.bias.as_ref().map(Param::val);
+        Self::from_weights(
+            &weights::quantize(OP, conv.weight.val(), bias, norm)?,
+            options,
+        )
+    }
+
+    /// Packs weights that are already quantized, shaped `[out, in / groups, h, w]`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if they have another rank or more than 32,768 weights a
+    /// filter, if the groups do not divide the outputs, or if a stride or dilation is 0.
+    pub fn from_weights(weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
+        let kernel = quantlane::QConv2d::new(&context()?, weights, options)?;
+        Ok(Self { kernel })
+    }
+
+    /// The same weights, with other options.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
+    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
+        let kernel = self.kernel.with_options(options)?;
+        Ok(Self { kernel })
+    }
+
+    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving f32 that is channels-last.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
+    /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
+    pub fn forward(&self, x: impl LayerInput<4>) -> Result<Tensor<4>> {
+        run!(OP, x, |cx, x| self.kernel.forward(cx, &x))
+    }
+
+    /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
+    pub fn forward_quantized(&self, x: impl LayerInput<4>) -> Result<Quantized<Tensor<4, Int>>> {
+        let codes = run!(OP, x, |cx, x| {
+            Ok(self.kernel.forward_quantized(cx, &x)?.into_codes())
+        })?;
+        Ok(with_output(codes, self.options()))
+    }
+
+    /// The options in use.
+    pub fn options(&self) -> LayerOptions {
+        self.kernel.options()
+    }
+
+    /// The stride, padding, dilation and groups.
+    pub fn conv_options(&self) -> Conv2dOptions {
+        self.kernel.conv_options()
+    }
+
+    /// The quantized weights, unpacked, with the output channel as axis 0.
+    pub fn to_weights(&self) -> QWeights {
+        self.kernel.to_weights()
+    }
+
+    /// The memory that the packed weights, scales and bias take.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.size_in_bytes()
+    }
+}
+
+/// The `[top, left, bottom, right]` that Burn pads with.
+fn padding(conv: &Conv2d) -> Result<[usize; 4]> {
+    let (kernel, stride) = (conv.kernel_size, conv.stride);
+    match conv.padding {
+        PaddingConfig2d::Valid => Ok([0; 4]),
+        PaddingConfig2d::Explicit(top, left, bottom, right) => Ok([top, left, bottom, right]),
+        PaddingConfig2d::Same if (0..2).any(|axis| stride[axis] > 1 && kernel[axis] > 1) => {
+            let message = format_args!(
+                "`Same` padding with stride {stride:?} and kernel {kernel:?} depends on the \
+                 input's size; use `Explicit`"
+            );
+            Err(error(ErrorKind::Argument, OP, message))
+        }
+        PaddingConfig2d::Same => {
+            // Burn leaves dilation out of this sum, and the result must have the shape of Burn's.
+            let [rows, columns] = kernel.map(|len| len.saturating_sub(1));
+            Ok([rows / 2, columns / 2, rows.div_ceil(2), columns.div_ceil(2)])
+        }
+    }
+}

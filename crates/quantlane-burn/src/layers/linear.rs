@@ -1,0 +1,125 @@
+//! The linear layer.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Int, Tensor};
+use burn_nn::{BatchNorm, Linear};
+use quantlane::{LayerOptions, QWeights, Quantized, Result};
+
+use super::{LayerInput, run, weights, with_output};
+use crate::context::context;
+
+const OP: &str = "QLinear";
+
+/// A [`Linear`] layer with i8 weights and exact integer sums, [for inference](crate#layers). Clones
+/// share the weights. [`quantlane::QLinear`] gives the arithmetic.
+///
+/// ```
+/// use burn::module::Param;
+/// use burn::tensor::{Device, Tensor};
+/// use burn_nn::Linear;
+/// use quantlane_burn::QLinear;
+///
+/// let device = Device::flex();
+/// let weight = Param::from_tensor(Tensor::from_data([[127.0, 0.0], [-1.0, 254.0]], &device));
+/// let layer = QLinear::from_float(&Linear { weight, bias: None })?;
+/// let y = layer.forward(Tensor::<2>::from_data([[1.0, 255.0]], &device))?;
+/// assert_eq!(y.into_data(), [[-128.0f32, 64_770.0]].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// It can be a field of a `#[derive(Module)]` struct. It has no parameters, so Burn's records skip
+/// it: save it in a [`ModelFile`](crate::ModelFile).
+#[derive(Module, Debug)]
+pub struct QLinear {
+    #[module(skip)]
+    pub(crate) kernel: quantlane::QLinear,
+}
+
+impl QLinear {
+    /// Quantizes a float layer, so that each output channel's largest weight becomes ±127. Its
+    /// parameters may be f16, bf16, f32 or f64, and may track gradients.
+    ///
+    /// # Errors
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a weight or a bias is not finite.
+    /// - [`Shape`](crate::ErrorKind::Shape) if the bias does not fit the weights, and as
+    ///   [`from_weights`](Self::from_weights).
+    pub fn from_float(linear: &Linear) -> Result<Self> {
+        Self::fold(linear, None)
+    }
+
+    /// [`from_float`](Self::from_float), having folded in the batch norm that follows the layer,
+    /// with its running statistics.
+    ///
+    /// # Errors
+    /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
+    /// each output channel.
+    pub fn from_float_with_norm(linear: &Linear, norm: &BatchNorm) -> Result<Self> {
+        Self::fold(linear, Some(norm))
+    }
+
+    fn fold(linear: &Linear, norm: Option<&BatchNorm>) -> Result<Self> {
+        // Burn keeps `[in, out]`, whatever its `LinearLayout`.
+        let weight = linear.weight.val().transpose();
+        let bias = linear.bias.as_ref().map(Param::val);
+        Self::from_weights(&weights::quantize(OP, weight, bias, norm)?)
+    }
+
+    /// Packs weights that are already quantized, shaped `[out, in]`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if they have another rank or more than 32,768 inputs.
+    pub fn from_weights(weights: &QWeights) -> Result<Self> {
+        let kernel = quantlane::QLinear::new(&context()?, weights)?;
+        Ok(Self { kernel })
+    }
+
+    /// The same weights, with other options.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
+    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
+        let kernel = self.kernel.with_options(options)?;
+        Ok(Self { kernel })
+    }
+
+    /// Runs the layer on `x`, shaped `[.., in]`, giving f32 `[.., out]`.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
+    /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
+    pub fn forward<const D: usize>(&self, x: impl LayerInput<D>) -> Result<Tensor<D>> {
+        run!(OP, x, |cx, x| self.kernel.forward(cx, &x))
+    }
+
+    /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
+    pub fn forward_quantized<const D: usize>(
+        &self,
+        x: impl LayerInput<D>,
+    ) -> Result<Quantized<Tensor<D, Int>>> {
+        let codes = run!(OP, x, |cx, x| {
+            Ok(self.kernel.forward_quantized(cx, &x)?.into_codes())
+        })?;
+        Ok(with_output(codes, self.options()))
+    }
+
+    /// The options in use.
+    pub fn options(&self) -> LayerOptions {
+        self.kernel.options()
+    }
+
+    /// The quantized weights, unpacked, with the output channel as axis 0.
+    pub fn to_weights(&self) -> QWeights {
+        self.kernel.to_weights()
+    }
+
+    /// The memory that the packed weights, scales and bias take.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.size_in_bytes()
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads a float layer's parameters, for the kernel crate to fold and quantize.
+
+use burn::tensor::{DType, FloatDType, Tensor};
+use burn_nn::BatchNorm;
+use quantlane::{QWeights, Result};
+
+use crate::operation::inspect;
+
+/// Quantizes `weight`, whose axis 0 is the output channel.
+pub(super) fn quantize<const D: usize>(
+    op: &'static str,
+    weight: Tensor<D>,
+    bias: Option<Tensor<1>>,
+    norm: Option<&BatchNorm>,
+) -> Result<QWeights> {
+    let bias = bias.map(|bias| vector(op, &["bias"], bias)).transpose()?;
+    let (mean, variance, gamma, beta);
+    let norm = match norm {
+        None => None,
+        Some(norm) => {
+            // As in Burn's own inference, a training step's update counts only once it is synced.
+            mean = vector(op, &["the batch norm's mean"], norm.running_mean.value())?;
+            variance = vector(op, &["the batch norm's variance"], norm.running_var.value())?;
+            gamma = vector(op, &["the batch norm's gamma"], norm.gamma.val())?;
+            beta = vector(op, &["the batch norm's beta"], norm.beta.val())?;
+            Some(
+                quantlane::BatchNorm::new(&mean, &variance, norm.epsilon)
+                    .with_affine(&gamma, &beta),
+            )
+        }
+    };
+    inspect(op, &["weight"], single(weight), |cx, weight| {
+        QWeights::from_float(cx, &weight.view()?, bias.as_deref(), norm)
+    })
+}
+
+/// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
+fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    match tensor.dtype() {
+        DType::F16 | DType::BF16 | DType::F64 => tensor.cast(FloatDType::F32),
+        _ => tensor,
+    }
+}
+
+fn vector(
+    op: &'static str,
+    name: &'static [&'static str; 1],
+    tensor: Tensor<1>,
+) -> Result<Vec<f32>> {
+    let tensor = single(tensor);
+    inspect(op, name, tensor.clone(), |_, tensor| {
+        tensor.view::<f32>().map(drop)
+    })?;
+    Ok(tensor.into_data().iter().collect())
+}

@@ -1,0 +1,156 @@
+//! The convolution layer.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::{BatchNorm, Conv2d};
+use quantlane::{Array, Context, Conv2dOptions, LayerOptions, QWeights, Quantized};
+
+use super::{Layer, LayerInput, weights};
+use crate::error::to_candle;
+use crate::threads::with_context;
+
+const OP: &str = "QConv2d";
+
+/// A [`Conv2d`] layer with i8 weights and exact integer sums, [for inference](crate#layers). Clones
+/// share the weights. [`quantlane::QConv2d`] gives the arithmetic.
+///
+/// ```
+/// use candle_core::{DType, Device, Tensor};
+/// use candle_nn::{Conv2d, Conv2dConfig};
+/// use quantlane_candle::{Activation, LayerOptions, QConv2d};
+///
+/// let weight = Tensor::randn(0.0f32, 0.1, (8, 3, 3, 3), &Device::Cpu)?;
+/// let conv = Conv2d::new(weight, None, Conv2dConfig { padding: 1, ..Default::default() });
+/// let options = LayerOptions::new().with_activation(Activation::Relu);
+/// let layer = QConv2d::from_float(&conv)?.with_options(options)?;
+/// let y = layer.forward(&Tensor::ones((1, 3, 5, 5), DType::F32, &Device::Cpu)?)?;
+/// assert_eq!(y.dims(), [1, 8, 5, 5]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct QConv2d {
+    pub(crate) kernel: quantlane::QConv2d,
+}
+
+impl QConv2d {
+    /// Quantizes a float layer, so that each output channel's largest weight becomes ±127. Its
+    /// parameters may be f16, bf16, f32 or f64, and may track gradients.
+    ///
+    /// # Errors
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a weight or a bias is not finite.
+    /// - [`DType`](crate::ErrorKind::DType) if one is of another type.
+    /// - [`Shape`](crate::ErrorKind::Shape) if the bias does not fit the weights, and as
+    ///   [`from_weights`](Self::from_weights).
+    pub fn from_float(conv: &Conv2d) -> Result<Self> {
+        Self::fold(conv, None)
+    }
+
+    /// [`from_float`](Self::from_float), having folded in the batch norm that follows the layer,
+    /// with its running statistics.
+    ///
+    /// # Errors
+    /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
+    /// each output channel.
+    pub fn from_float_with_norm(conv: &Conv2d, norm: &BatchNorm) -> Result<Self> {
+        Self::fold(conv, Some(norm))
+    }
+
+    fn fold(conv: &Conv2d, norm: Option<&BatchNorm>) -> Result<Self> {
+        let config = conv.config();
+        let options = Conv2dOptions::new()
+            .with_stride([config.stride; 2])
+            .with_padding([config.padding; 4])
+            .with_dilation([config.dilation; 2])
+            .with_groups(config.groups);
+        Self::from_weights(
+            &weights::quantize(OP, conv.weight(), conv.bias(), norm)?,
+            options,
+        )
+    }
+
+    /// Packs weights that are already quantized, shaped `[out, in / groups, h, w]`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if they have another rank or more than 32,768 weights a
+    /// filter, if the groups do not divide the outputs, or if a stride or dilation is 0.
+    pub fn from_weights(weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
+        let kernel = with_context(|cx| quantlane::QConv2d::new(cx, weights, options))?;
+        Ok(Self { kernel })
+    }
+
+    /// The same weights, with other options.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
+    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
+        let kernel = self.kernel.with_options(options).map_err(to_candle)?;
+        Ok(Self { kernel })
+    }
+
+    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving f32 that is channels-last.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
+    /// - [`Gradient`](crate::ErrorKind::Gradient) if it is codes that track gradients. Tracked
+    ///   floats pass, and `backward` gives that error.
+    pub fn forward(&self, x: &impl LayerInput) -> Result<Tensor> {
+        super::forward(&self.kernel, x)
+    }
+
+    /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
+    /// Any `x` that tracks gradients is a [`Gradient`](crate::ErrorKind::Gradient) error.
+    pub fn forward_quantized(&self, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
+        super::forward_quantized(&self.kernel, x)
+    }
+
+    /// The options in use.
+    pub fn options(&self) -> LayerOptions {
+        self.kernel.options()
+    }
+
+    /// The stride, padding, dilation and groups.
+    pub fn conv_options(&self) -> Conv2dOptions {
+        self.kernel.conv_options()
+    }
+
+    /// The quantized weights, unpacked, with the output channel as axis 0.
+    pub fn to_weights(&self) -> QWeights {
+        self.kernel.to_weights()
+    }
+
+    /// The memory that the packed weights, scales and bias take.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.size_in_bytes()
+    }
+}
+
+impl Module for QConv2d {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        super::forward(&self.kernel, x)
+    }
+}
+
+impl Layer for quantlane::QConv2d {
+    const NAME: &str = OP;
+
+    fn values(
+        &self,
+        cx: &Context,
+        x: &impl quantlane::LayerInput,
+    ) -> quantlane::Result<Array<f32>> {
+        self.forward(cx, x)
+    }
+
+    fn codes(
+        &self,
+        cx: &Context,
+        x: &impl quantlane::LayerInput,
+    ) -> quantlane::Result<Quantized<Array<u8>>> {
+        self.forward_quantized(cx, x)
+    }
+}

@@ -1,0 +1,144 @@
+//! The linear layer.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::{BatchNorm, Linear};
+use quantlane::{Array, Context, LayerOptions, QWeights, Quantized};
+
+use super::{Layer, LayerInput, weights};
+use crate::error::to_candle;
+use crate::threads::with_context;
+
+const OP: &str = "QLinear";
+
+/// A [`Linear`] layer with i8 weights and exact integer sums, [for inference](crate#layers). Clones
+/// share the weights. [`quantlane::QLinear`] gives the arithmetic.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+/// use candle_nn::Linear;
+/// use quantlane_candle::QLinear;
+///
+/// let weight = Tensor::new(&[[127.0f32, -1.0], [0.0, 254.0]], &Device::Cpu)?;
+/// let layer = QLinear::from_float(&Linear::new(weight, None))?;
+/// let y = layer.forward(&Tensor::new(&[[1.0f32, 255.0]], &Device::Cpu)?)?;
+/// assert_eq!(y.to_vec2::<f32>()?, [[-128.0, 64_770.0]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct QLinear {
+    pub(crate) kernel: quantlane::QLinear,
+}
+
+impl QLinear {
+    /// Quantizes a float layer, so that each output channel's largest weight becomes ±127. Its
+    /// parameters may be f16, bf16, f32 or f64, and may track gradients.
+    ///
+    /// # Errors
+    /// - [`Quantization`](crate::ErrorKind::Quantization) if a weight or a bias is not finite.
+    /// - [`DType`](crate::ErrorKind::DType) if one is of another type.
+    /// - [`Shape`](crate::ErrorKind::Shape) if the bias does not fit the weights, and as
+    ///   [`from_weights`](Self::from_weights).
+    pub fn from_float(linear: &Linear) -> Result<Self> {
+        Self::fold(linear, None)
+    }
+
+    /// [`from_float`](Self::from_float), having folded in the batch norm that follows the layer,
+    /// with its running statistics.
+    ///
+    /// # Errors
+    /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
+    /// each output channel.
+    pub fn from_float_with_norm(linear: &Linear, norm: &BatchNorm) -> Result<Self> {
+        Self::fold(linear, Some(norm))
+    }
+
+    fn fold(linear: &Linear, norm: Option<&BatchNorm>) -> Result<Self> {
+        Self::from_weights(&weights::quantize(
+            OP,
+            linear.weight(),
+            linear.bias(),
+            norm,
+        )?)
+    }
+
+    /// Packs weights that are already quantized, shaped `[out, in]`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if they have another rank or more than 32,768 inputs.
+    pub fn from_weights(weights: &QWeights) -> Result<Self> {
+        let kernel = with_context(|cx| quantlane::QLinear::new(cx, weights))?;
+        Ok(Self { kernel })
+    }
+
+    /// The same weights, with other options.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
+    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
+        let kernel = self.kernel.with_options(options).map_err(to_candle)?;
+        Ok(Self { kernel })
+    }
+
+    /// Runs the layer on `x`, shaped `[.., in]`, giving f32 `[.., out]`.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
+    /// - [`Gradient`](crate::ErrorKind::Gradient) if it is codes that track gradients. Tracked
+    ///   floats pass, and `backward` gives that error.
+    pub fn forward(&self, x: &impl LayerInput) -> Result<Tensor> {
+        super::forward(&self.kernel, x)
+    }
+
+    /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
+    /// Any `x` that tracks gradients is a [`Gradient`](crate::ErrorKind::Gradient) error.
+    pub fn forward_quantized(&self, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
+        super::forward_quantized(&self.kernel, x)
+    }
+
+    /// The options in use.
+    pub fn options(&self) -> LayerOptions {
+        self.kernel.options()
+    }
+
+    /// The quantized weights, unpacked, with the output channel as axis 0.
+    pub fn to_weights(&self) -> QWeights {
+        self.kernel.to_weights()
+    }
+
+    /// The memory that the packed weights, scales and bias take.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.size_in_bytes()
+    }
+}
+
+impl Module for QLinear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        super::forward(&self.kernel, x)
+    }
+}
+
+impl Layer for quantlane::QLinear {
+    const NAME: &str = OP;
+
+    fn values(
+        &self,
+        cx: &Context,
+        x: &impl quantlane::LayerInput,
+    ) -> quantlane::Result<Array<f32>> {
+        self.forward(cx, x)
+    }
+
+    fn codes(
+        &self,
+        cx: &Context,
+        x: &impl quantlane::LayerInput,
+    ) -> quantlane::Result<Quantized<Array<u8>>> {
+        self.forward_quantized(cx, x)
+    }
+}
