@@ -8,6 +8,7 @@ mod onnx;
 mod ops;
 mod report;
 mod threads;
+mod ways;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};

@@ -2,14 +2,18 @@
 
 mod conv2d;
 mod data;
+mod linear;
 mod matmul;
 mod runtime;
 
+use anyhow::Result;
+
 use self::conv2d::{Conv2d, Geometry};
 use self::data::Weights;
+use self::linear::Linear;
 use self::matmul::{Matmul, Product};
 use self::runtime::Form;
-use crate::harness::{Case, Label};
+use crate::harness::{Case, Field, Label};
 
 const TOKEN: Product = Product {
     m: 1,
@@ -49,6 +53,13 @@ pub fn cases() -> Vec<Case> {
                 .into_iter()
                 .flat_map(|weights| matmul(size, weights, threads)),
         );
+    }
+    for size in [TOKEN, PARAGRAPH] {
+        cases.extend([
+            linear(size, "candle", "builtin", Linear::beside_candle),
+            linear(size, "candle", "candle-q8_0", Linear::beside_q8_0),
+            linear(size, "burn", "builtin", Linear::beside_burn),
+        ]);
     }
     for geometry in convolutions() {
         cases.extend(conv2d(geometry, Weights::Gaussian));
@@ -102,6 +113,22 @@ fn matmul(size: Product, weights: Weights, threads: usize) -> [Case; 3] {
         exact,
         Case::new(label("rten"), move || work().beside_rten()),
     ]
+}
+
+fn linear(
+    size: Product,
+    through: &'static str,
+    peer: &'static str,
+    set_up: fn(&Linear) -> Result<Field>,
+) -> Case {
+    let label = Label {
+        op: "linear",
+        case: size.to_string(),
+        through,
+        threads: 1,
+        peer,
+    };
+    Case::new(label, move || set_up(&Linear::new(size)))
 }
 
 fn conv2d(geometry: Geometry, weights: Weights) -> [Case; 2] {

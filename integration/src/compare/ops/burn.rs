@@ -12,8 +12,8 @@ use quantlane_burn::{Activation, Overflow, Quantized, ScatterMode};
 use quantlane_example_support::five_ops::SLOPE;
 
 use super::workload::{Op, Operand, Variant, Workload, blend};
-use crate::answer::Answer;
 use crate::harness::{Contender, Field};
+use crate::ways::burn as way;
 
 /// Our way and the built-in ones.
 type Ways = Result<(Contender, Vec<Contender>)>;
@@ -129,22 +129,6 @@ fn interleave<K: Basic + 'static>(x: &Tensor<2, K>) -> Ways {
         Ok(x.reshape(grouped).swap_dims(1, 2).reshape(packed))
     })?;
     Ok((ours, vec![builtin]))
-}
-
-fn way<T: Clone + 'static, const D: usize, K: Basic>(
-    name: &'static str,
-    operands: &T,
-    call: impl Fn(T) -> Result<Tensor<D, K>> + 'static,
-) -> Result<Contender> {
-    let operands = operands.clone();
-    Contender::new(name, move || call(operands.clone()), export)
-}
-
-fn export<const D: usize, K: Basic>(result: Tensor<D, K>) -> Result<Answer> {
-    Ok(Answer {
-        shape: result.dims().to_vec(),
-        values: result.into_data().try_into_vec_as()?,
-    })
 }
 
 fn to_f32<const D: usize>(x: Tensor<D, Int>) -> Tensor<D> {

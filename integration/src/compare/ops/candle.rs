@@ -7,8 +7,8 @@ use quantlane_candle::{Activation, Overflow, Quantized, ScatterMode};
 use quantlane_example_support::five_ops::SLOPE;
 
 use super::workload::{Op, Operand, Variant, Workload, blend};
-use crate::answer::Answer;
 use crate::harness::{Contender, Field};
+use crate::ways::candle as way;
 
 /// Our way and the built-in ones.
 type Ways = Result<(Contender, Vec<Contender>)>;
@@ -154,22 +154,6 @@ fn interleave(x: &[Tensor; 1]) -> Ways {
         })?);
     }
     Ok((ours, theirs))
-}
-
-fn way<const N: usize>(
-    name: &'static str,
-    operands: &[Tensor; N],
-    call: impl Fn(&[Tensor; N]) -> Result<Tensor> + 'static,
-) -> Result<Contender> {
-    let operands = operands.clone();
-    Contender::new(name, move || call(&operands), export)
-}
-
-fn export(result: Tensor) -> Result<Answer> {
-    Ok(Answer {
-        shape: result.dims().to_vec(),
-        values: result.to_dtype(DType::F64)?.flatten_all()?.to_vec1()?,
-    })
 }
 
 fn tensor<T: WithDType>(operand: Operand<T>, dtype: DType) -> Result<Tensor> {
