@@ -68,16 +68,18 @@ pub fn relu_inplace<X: Rectify>(x: &X) -> Result<()> {
 /// [`DType`](crate::ErrorKind::DType) unless `x` is f16, bf16, f32 or f64, and
 /// [`Argument`](crate::ErrorKind::Argument) if the slope is not finite.
 pub fn leaky_relu(x: &Tensor, slope: f64) -> Result<Tensor> {
-    apply_differentiable(
-        "leaky_relu",
-        [("x", x)],
-        move |cx, [x]| {
-            dispatch!(x: F16 | BF16 | F32 | F64 => {
-                quantlane::leaky_relu(cx, &x, slope).map(Output::new)
-            })
-        },
-        move |[x], grad| gradient(x, grad, slope),
-    )
+    keeping_channels_last(x, |x| {
+        apply_differentiable(
+            "leaky_relu",
+            [("x", x)],
+            move |cx, [x]| {
+                dispatch!(x: F16 | BF16 | F32 | F64 => {
+                    quantlane::leaky_relu(cx, &x, slope).map(Output::new)
+                })
+            },
+            move |[x], grad| gradient(x, grad, slope),
+        )
+    })
 }
 
 /// [`leaky_relu`], [in place](crate#in-place-forms).
@@ -141,16 +143,18 @@ impl Rectify for Tensor {
 
 impl sealed::Sealed<Tensor> for Tensor {
     fn rectify(&self) -> Result<Tensor> {
-        apply_differentiable(
-            "relu",
-            [("x", self)],
-            |cx, [x]| {
-                dispatch!(x: F16 | BF16 | F32 | F64 | I16 | I32 => {
-                    quantlane::relu(cx, &x).map(Output::new)
-                })
-            },
-            |[x], grad| gradient(x, grad, 0.0),
-        )
+        keeping_channels_last(self, |x| {
+            apply_differentiable(
+                "relu",
+                [("x", x)],
+                |cx, [x]| {
+                    dispatch!(x: F16 | BF16 | F32 | F64 | I16 | I32 => {
+                        quantlane::relu(cx, &x).map(Output::new)
+                    })
+                },
+                |[x], grad| gradient(x, grad, 0.0),
+            )
+        })
     }
 
     fn rectify_inplace(&self) -> Result<()> {
@@ -196,4 +200,16 @@ impl<P: Quantization> sealed::Sealed<Self> for Quantized<Tensor, P> {
             })
         })
     }
+}
+
+/// Runs the elementwise `f` over a channels-last `x` in storage order. The kernels' float results
+/// are row-major, which would cost two transpositions between one convolution and the next.
+fn keeping_channels_last(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    if x.rank() == 4 && !x.is_contiguous() {
+        let stored = x.permute((0, 2, 3, 1))?;
+        if stored.is_contiguous() {
+            return f(&stored)?.permute((0, 3, 1, 2));
+        }
+    }
+    f(x)
 }
