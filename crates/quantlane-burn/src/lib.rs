@@ -69,8 +69,10 @@
 //! - `rayon`: large operations use rayon's current pool. Without it they use one thread.
 //! - `simd`: affects only Burn's own operations.
 
+mod calibrator;
 mod context;
 mod extension;
+mod file;
 mod gradient;
 mod layers;
 mod modules;
@@ -78,6 +80,8 @@ mod operand;
 mod operation;
 mod ops;
 
+pub use calibrator::Calibrator;
+pub use file::ModelFile;
 pub use layers::{LayerInput, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};

@@ -45,14 +45,18 @@
 //! `CANDLE_NUM_THREADS` or `RAYON_NUM_THREADS` sets the number. It never changes a result.
 
 mod bridge;
+mod calibrator;
 mod custom_op;
 mod error;
+mod file;
 mod layers;
 mod modules;
 mod ops;
 mod threads;
 
+pub use calibrator::Calibrator;
 pub use error::error_kind;
+pub use file::ModelFile;
 pub use layers::{LayerInput, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};

@@ -1,0 +1,174 @@
+//! Saving and loading quantized models.
+
+use std::path::Path;
+
+use candle_core::{Device, Result, Tensor};
+use quantlane::QParams;
+
+use crate::custom_op::inspect;
+use crate::error::to_candle;
+use crate::threads::with_context;
+use crate::{QConv2d, QLinear};
+
+const OP: &str = "ModelFile";
+
+/// Named layers, quantization parameters, f32 tensors and texts that save as one safetensors file.
+///
+/// It is a [`quantlane::ModelFile`], so Burn's adapter reads and writes the same files.
+///
+/// ```
+/// use quantlane_candle::{ModelFile, QLinear, QWeights};
+///
+/// let weights = QWeights::new(vec![127, -64, 3, 0], &[2, 2], &[0.01, 0.5], None)?;
+/// let mut file = ModelFile::new();
+/// file.insert_linear("head", &QLinear::from_weights(&weights)?)?;
+///
+/// let file = ModelFile::from_bytes(&file.to_bytes()?)?;
+/// assert_eq!(file.linear("head")?.to_weights(), weights);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ModelFile(quantlane::ModelFile);
+
+impl ModelFile {
+    /// A file with no entries.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads the file at `path`.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if it cannot be read, and otherwise as
+    /// [`from_bytes`](Self::from_bytes).
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        quantlane::ModelFile::load(path)
+            .map(Self)
+            .map_err(to_candle)
+    }
+
+    /// Reads a file that is in memory.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format), naming the tensor or the cause, if the bytes are
+    /// truncated, are in another format or a newer version, or hold an unusable entry.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        quantlane::ModelFile::from_bytes(bytes)
+            .map(Self)
+            .map_err(to_candle)
+    }
+
+    /// Writes the file to `path`, replacing an old one only once the new one is whole and on disk.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if writing fails, and otherwise as
+    /// [`to_bytes`](Self::to_bytes). The old file is then untouched.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.0.save(path).map_err(to_candle)
+    }
+
+    /// The bytes that [`save`](Self::save) writes.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) if the names overflow the header of safetensors.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.0.to_bytes().map_err(to_candle)
+    }
+
+    /// Adds a linear layer, with its options.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if `name`, or that of one of its tensors, is taken.
+    pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
+        self.0.insert_linear(name, &layer.kernel).map_err(to_candle)
+    }
+
+    /// Adds a convolution layer, with its options.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
+        self.0.insert_conv2d(name, &layer.kernel).map_err(to_candle)
+    }
+
+    /// Adds a scale and a zero point, such as those of a residual sum.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_params(&mut self, name: &str, params: QParams) -> Result<()> {
+        self.0.insert_params(name, params).map_err(to_candle)
+    }
+
+    /// Adds a copy of `tensor`, such as an embedding table. It may track gradients.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) unless it is f32, and as
+    /// [`insert_linear`](Self::insert_linear).
+    pub fn insert_tensor(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        inspect(OP, ("tensor", tensor), |_, tensor| {
+            self.0.insert_tensor(name, &tensor.view()?)
+        })
+    }
+
+    /// Adds a text, such as a tokenizer or the names of classes.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_text(&mut self, name: &str, text: &str) -> Result<()> {
+        self.0.insert_text(name, text).map_err(to_candle)
+    }
+
+    /// The linear layer called `name`, with the options that it was saved with.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params), and as [`QLinear::from_weights`].
+    pub fn linear(&self, name: &str) -> Result<QLinear> {
+        let kernel = with_context(|cx| self.0.linear(cx, name))?;
+        Ok(QLinear { kernel })
+    }
+
+    /// The convolution layer called `name`, with the options that it was saved with.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params), and as [`QConv2d::from_weights`].
+    pub fn conv2d(&self, name: &str) -> Result<QConv2d> {
+        let kernel = with_context(|cx| self.0.conv2d(cx, name))?;
+        Ok(QConv2d { kernel })
+    }
+
+    /// The parameters called `name`.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind.
+    pub fn params(&self, name: &str) -> Result<QParams> {
+        self.0.params(name).map_err(to_candle)
+    }
+
+    /// A copy of the tensor called `name`, on the CPU.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params).
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let array = self.0.tensor(name).map_err(to_candle)?;
+        let shape = array.shape().to_vec();
+        Tensor::from_vec(array.into_vec(), shape, &Device::Cpu)
+    }
+
+    /// The text called `name`.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params).
+    pub fn text(&self, name: &str) -> Result<&str> {
+        self.0.text(name).map_err(to_candle)
+    }
+
+    /// Whether an entry of any kind is called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains(name)
+    }
+
+    /// The names of the entries, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.names()
+    }
+}
