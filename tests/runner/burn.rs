@@ -103,6 +103,16 @@ impl Runner<'_> {
                     let x = Quantized::new(self.shared::<D, Int>("x")?, params);
                     self.check_new(ql::dequantize(x))
                 }),
+            Op::MatmulInteger { a_zero } => {
+                let (a, (b, shape)) = (self.shared::<D, Int>("a")?, case.weights("b")?);
+                let b = ql::PackedMatrix::new(&b, shape, &case.operand("b_zero")?.elements()?);
+                self.check_new(b.and_then(|b| ql::matmul_integer(a, a_zero, &b)))
+            }
+            Op::Conv2dInteger(conv) => {
+                let (x, (w, shape)) = (self.shared::<4, Int>("x")?, case.weights("w")?);
+                let w = ql::PackedFilters::new(&w, shape, &[], conv.options());
+                self.check_new(w.and_then(|w| ql::conv2d_integer(x, conv.x_zero, &w)))
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 use quantlane_candle::{self as ql, CodeType, ErrorKind, QParams, Quantized};
-use safetensors::View;
+use safetensors::{Dtype, View};
 
 use crate::case::{Case, Op};
 use crate::value::Value;
@@ -17,7 +17,12 @@ pub fn can_run(case: &Case) -> bool {
 
 pub fn run(case: &Case) -> Result<()> {
     let mut tensors = BTreeMap::new();
-    for (role, value) in &case.operands {
+    // Weights, the only i8 operands here, are passed as slices.
+    for (role, value) in case
+        .operands
+        .iter()
+        .filter(|(_, value)| value.dtype != Dtype::I8)
+    {
         tensors.insert(role.as_str(), to_tensor(value)?);
     }
     call(case, |role| {
@@ -75,6 +80,16 @@ fn call<'a>(case: &Case, get: impl Fn(&str) -> Result<&'a Tensor>) -> Result<()>
                 ql::dequantize(&Quantized::new(get("x")?.clone(), params)),
             )
         }),
+        Op::MatmulInteger { a_zero } => {
+            let (a, (b, shape)) = (get("a")?, case.weights("b")?);
+            let b = ql::PackedMatrix::new(&b, shape, &case.operand("b_zero")?.elements()?);
+            check_new(case, b.and_then(|b| ql::matmul_integer(a, a_zero, &b)))
+        }
+        Op::Conv2dInteger(conv) => {
+            let (x, (w, shape)) = (get("x")?, case.weights("w")?);
+            let w = ql::PackedFilters::new(&w, shape, &[], conv.options());
+            check_new(case, w.and_then(|w| ql::conv2d_integer(x, conv.x_zero, &w)))
+        }
     }
 }
 

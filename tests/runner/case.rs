@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use quantlane::{Activation, CodeType, ErrorKind, Overflow, QParams, ScatterMode};
+use quantlane::{Activation, CodeType, Conv2dOptions, ErrorKind, Overflow, QParams, ScatterMode};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
@@ -38,6 +38,30 @@ pub enum Op {
         scale: f32,
         zero: i32,
     },
+    MatmulInteger {
+        a_zero: u8,
+    },
+    Conv2dInteger(Convolution),
+}
+
+/// The attributes of `conv2d_integer`, which are the same on every axis and side.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Convolution {
+    pub x_zero: u8,
+    stride: usize,
+    padding: usize,
+    dilation: usize,
+    groups: usize,
+}
+
+impl Convolution {
+    pub fn options(self) -> Conv2dOptions {
+        Conv2dOptions::new()
+            .with_stride([self.stride; 2])
+            .with_padding([self.padding; 4])
+            .with_dilation([self.dilation; 2])
+            .with_groups(self.groups)
+    }
 }
 
 #[derive(Deserialize)]
@@ -107,6 +131,13 @@ impl Case {
         self.operands
             .get(role)
             .with_context(|| format!("the case has no tensor {role:?}"))
+    }
+
+    /// An operand that is packed from a slice, and its shape.
+    #[cfg(any(feature = "burn", feature = "candle"))]
+    pub fn weights<const RANK: usize>(&self, role: &str) -> Result<(Vec<i8>, [usize; RANK])> {
+        let value = self.operand(role)?;
+        Ok((value.elements()?, value.shape[..].try_into()?))
     }
 
     /// The type of the quantized activations: that of `a`, `x` or the answer, as the case may be.

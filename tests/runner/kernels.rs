@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use quantlane::{
-    Array, Code, CodeType, Context, Float, Index, QParams, Quantized, ScatterMode, Signed, View,
-    ViewMut, bf16, f16,
+    Array, Code, CodeType, Context, Float, Index, PackedFilters, PackedMatrix, QParams, Quantized,
+    ScatterMode, Signed, View, ViewMut, bf16, f16,
 };
 
 use crate::case::{Addition, Case, Op};
@@ -60,6 +60,32 @@ pub fn run(cx: &Context, case: &Case) -> Result<()> {
         Op::Dequantize { scale, zero } => {
             let params = QParams::new(case.code_type(), scale, zero);
             typed!(case["x"] as T in [u8, i8] => dequantize::<T>(cx, case, params))
+        }
+        Op::MatmulInteger { a_zero } => {
+            let (a, b) = (Buffer::read(case, "a")?, Buffer::read(case, "b")?);
+            let (a, zeros) = (a.view()?, case.operand("b_zero")?.elements()?);
+            let b = PackedMatrix::new(cx, &b.view()?, &zeros);
+            check_new(
+                case,
+                b.clone()
+                    .and_then(|b| quantlane::matmul_integer(cx, &a, a_zero, &b)),
+            )?;
+            check_into(case, |out| {
+                quantlane::matmul_integer_into(cx, &a, a_zero, &b?, out)
+            })
+        }
+        Op::Conv2dInteger(conv) => {
+            let (x, w) = (Buffer::read(case, "x")?, Buffer::read(case, "w")?);
+            let (x, zero) = (x.view()?, conv.x_zero);
+            let w = PackedFilters::new(cx, &w.view()?, &[], conv.options());
+            check_new(
+                case,
+                w.clone()
+                    .and_then(|w| quantlane::conv2d_integer(cx, &x, zero, &w)),
+            )?;
+            check_into(case, |out| {
+                quantlane::conv2d_integer_into(cx, &x, zero, &w?, out)
+            })
         }
     }
 }
