@@ -2,7 +2,7 @@
 
 #[path = "../../tests/kernels/buffer.rs"]
 pub mod buffer;
-#[path = "../../tests/kernels/check.rs"]
+#[path = "../../tests/kernels/check/mod.rs"]
 pub mod check;
 #[path = "../../tests/kernels/support.rs"]
 pub mod support;

@@ -62,5 +62,10 @@ properties!(
     quantized_add,
     quantize,
     scatter,
-    interleave
+    interleave,
+    matmul_integer,
+    conv2d_integer,
+    pool,
+    linear_layer,
+    conv2d_layer
 );

@@ -66,6 +66,24 @@ pub fn contexts() -> impl Iterator<Item = Context<'static>> {
     alone.flat_map(|cx| [cx, cx.with_threads(Setting::current().threads)])
 }
 
+/// One of `options`.
+pub fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())]
+}
+
+/// Each of the [`contexts`], with what `pack` makes for its instruction set.
+pub fn packed<P: Clone>(
+    pack: impl Fn(&Context) -> quantlane::Result<P>,
+) -> Vec<(Context<'static>, P)> {
+    let mut all: Vec<(Context, P)> = Vec::new();
+    for cx in contexts() {
+        let earlier = all.last().filter(|(last, _)| last.isa() == cx.isa());
+        let packed = earlier.map_or_else(|| pack(&cx).unwrap(), |(_, packed)| packed.clone());
+        all.push((cx, packed));
+    }
+    all
+}
+
 /// An element that tests can draw, add and compare.
 pub trait Value: Element {
     /// Any value, extremes often.
@@ -139,6 +157,16 @@ impl<T: Value> Tensor<T> {
     /// The same, and it may be broadcast or overlap itself.
     pub fn readable(rng: &mut Rng, shape: &[usize]) -> Self {
         Self::draw(rng, shape, true)
+    }
+
+    /// The row-major `values`, in a layout like [`writable`](Self::writable)'s.
+    pub fn holding(rng: &mut Rng, shape: &[usize], values: &[T]) -> Self {
+        let layout = Self::writable(rng, shape);
+        let (mut tensor, mut values) = (layout.clone(), values.iter());
+        layout.visit(shape, layout.offset, &mut |at| {
+            tensor.data[at] = *values.next().unwrap()
+        });
+        tensor
     }
 
     fn draw(rng: &mut Rng, shape: &[usize], overlap: bool) -> Self {

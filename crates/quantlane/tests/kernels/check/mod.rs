@@ -2,6 +2,15 @@
 //!
 //! A check takes a shape, and draws values, layouts and options from `rng`.
 
+mod layers;
+mod pool;
+pub mod product;
+pub mod weights;
+
+pub use layers::{assert_gelu, conv2d_layer, linear_layer};
+pub use pool::pool;
+pub use product::{conv2d_integer, matmul_integer};
+
 use fastrand::Rng;
 use quantlane::{
     Activation, AxisQParams, Code, CodeType, Float, Index, Overflow, QParams, Quantization,
@@ -21,6 +30,11 @@ pub const ALL: &[Check] = &[
     quantize,
     scatter,
     interleave,
+    matmul_integer,
+    conv2d_integer,
+    pool,
+    linear_layer,
+    conv2d_layer,
 ];
 
 /// Calls `$check::<T>` for one of the types, at random, unless the [`Setting`] asks for all.
