@@ -74,6 +74,7 @@ impl Split {
         }
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub(crate) fn block_rows(&self) -> usize {
         self.block_rows
     }

@@ -26,6 +26,7 @@ pub(super) enum Format {
     /// `[depth / height][column][height]`.
     Interleaved(usize),
     /// See [`pairing`](super::pairing).
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Paired,
 }
 
