@@ -23,6 +23,9 @@ const OVERHEAD: usize = 16 << 10;
 
 /// The bytes that all threads have ever asked for, so that a short-lived copy counts too.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+/// The bytes held now, and the most held since [`peak`] began.
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -35,13 +38,27 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
         ALLOCATED.fetch_add(layout.size(), Relaxed);
         // SAFETY: the two functions have one contract.
-        unsafe { System.alloc(layout) }
+        let pointer = unsafe { System.alloc(layout) };
+        if !pointer.is_null() {
+            let live = LIVE.fetch_add(layout.size(), Relaxed) + layout.size();
+            PEAK.fetch_max(live, Relaxed);
+        }
+        pointer
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: alloc::Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
         // SAFETY: the two functions have one contract.
         unsafe { System.dealloc(pointer, layout) }
     }
+}
+
+/// The most bytes that `call` holds at once. Scratch that is freed and taken again counts once.
+pub fn peak<R>(call: impl FnOnce() -> R) -> (R, usize) {
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    let result = call();
+    (result, PEAK.load(Relaxed) - before)
 }
 
 fn counted<R>(call: impl FnOnce() -> R) -> (R, usize) {

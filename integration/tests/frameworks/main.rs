@@ -3,18 +3,25 @@
 //! A check that applies to both is written once, over [`framework::Tensor`]. What is particular to
 //! one framework is in its module.
 
-/// Makes the tests `check::candle` and `check::burn` of each generic check.
+/// Makes the tests `check::candle` and `check::burn` of each generic check. After `images:`, the
+/// checks are over [`int8::Image`].
 macro_rules! in_both_frameworks {
-    ($($check:ident),+ $(,)?) => {$(
+    (images: $($check:ident),+ $(,)?) => {
+        in_both_frameworks!(@ CandleImage, BurnImage, $($check)+);
+    };
+    ($($check:ident),+ $(,)?) => {
+        in_both_frameworks!(@ Candle, Burn, $($check)+);
+    };
+    (@ $candle:ident, $burn:ident, $($check:ident)+) => {$(
         mod $check {
             #[test]
             fn candle() {
-                super::$check::<crate::candle::Candle>();
+                super::$check::<crate::candle::$candle>();
             }
 
             #[test]
             fn burn() {
-                super::$check::<crate::burn::Burn>();
+                super::$check::<crate::burn::$burn>();
             }
         }
     )+};
@@ -30,6 +37,7 @@ mod child;
 mod framework;
 mod gradients;
 mod host;
+mod int8;
 mod isa;
 mod layouts;
 #[cfg(target_os = "linux")]

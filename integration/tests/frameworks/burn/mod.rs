@@ -1,7 +1,11 @@
 //! Burn, as the shared checks see it.
 
 mod differences;
+mod image;
+mod layers;
 mod particulars;
+
+pub use image::BurnImage;
 
 use burn::tensor::{self as bt, Device, IndexingUpdateOp, Int, TensorData, activation};
 use quantlane_burn::{self as ql, Quantized};

@@ -1,7 +1,11 @@
 //! candle, as the shared checks see it.
 
 mod differences;
+mod image;
+mod layers;
 mod particulars;
+
+pub use image::CandleImage;
 
 use candle_core::{self as cc, Device, Var};
 use quantlane_candle::{self as ql, Quantized};
