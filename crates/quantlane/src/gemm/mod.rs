@@ -6,9 +6,10 @@
 
 #![allow(unsafe_code)]
 
+mod arrange;
 mod epilogue;
+mod grouping;
 mod pack;
-mod pairing;
 mod rows;
 pub(crate) mod tile;
 

@@ -1,8 +1,6 @@
 //! Weights in the order that a tile reads them.
 
-use std::ops::Range;
-
-use super::pairing::{self, Spill};
+use super::grouping::Grouping;
 use super::tile::{CHUNK, Format, PANEL, Panel, Tile};
 use crate::buffer::{Buffer, zeros};
 use crate::error::{Result, bail};
@@ -53,9 +51,8 @@ pub(crate) struct Matrix {
     depth: usize,
     columns: usize,
     panels: Buffer<u8>,
-    spills: Vec<Spill>,
-    /// Each panel's part of `spills`.
-    spill_ranges: Vec<Range<usize>>,
+    /// One for each panel, if the format is [`Format::Grouped`].
+    groupings: Vec<Grouping>,
     sums: Vec<i32>,
     zeros: Option<Vec<i8>>,
 }
@@ -86,8 +83,7 @@ impl Matrix {
             depth,
             columns,
             panels: Buffer::try_new(op, &[count, panel_len])?,
-            spills: Vec::new(),
-            spill_ranges: Vec::new(),
+            groupings: Vec::new(),
             sums: zeros(op, columns.next_multiple_of(BLOCK))?,
             zeros: zero_points,
         };
@@ -117,10 +113,10 @@ impl Matrix {
             }
             let packed = &mut matrix.panels[panel * panel_len..][..panel_len];
             match format {
-                Format::Paired => {
-                    let start = matrix.spills.len();
-                    pairing::pack(cx.level(), &plain, packed, &mut matrix.spills);
-                    matrix.spill_ranges.push(start..matrix.spills.len());
+                Format::Grouped => {
+                    matrix
+                        .groupings
+                        .push(Grouping::pack(cx.level(), &plain, packed))
                 }
                 // With a height of 4 this is `interleave_4x4`, and runs on its kernel.
                 Format::Interleaved(height) => {
@@ -137,7 +133,7 @@ impl Matrix {
                 }
             }
         }
-        matrix.spills.shrink_to_fit();
+        matrix.groupings.shrink_to_fit();
         Ok(matrix)
     }
 
@@ -156,9 +152,9 @@ impl Matrix {
 
     /// The memory that this takes.
     pub(crate) fn bytes(&self) -> usize {
-        let spills = size_of_val(&self.spills[..]) + size_of_val(&self.spill_ranges[..]);
+        let groupings: usize = self.groupings.iter().map(Grouping::bytes).sum();
         self.panels.len()
-            + spills
+            + groupings
             + size_of_val(&self.sums[..])
             + self.zeros().map_or(0, <[_]>::len)
     }
@@ -170,7 +166,7 @@ impl Matrix {
         for (index, columns) in weights.chunks_mut(PANEL * self.depth.max(1)).enumerate() {
             let panel = self.panel(index);
             match self.tile.format() {
-                Format::Paired => pairing::unpack(panel.bytes, panel.spills, &mut plain),
+                Format::Grouped => panel.grouping.unpack(panel.bytes, &mut plain),
                 Format::Interleaved(height) => {
                     for (i, &weight) in panel.bytes.iter().enumerate() {
                         plain[i / (PANEL * height) * height + i % height][i / height % PANEL] =
@@ -205,10 +201,7 @@ impl Matrix {
         Panel {
             tile: self.tile,
             bytes: &self.panels[index * len..][..len],
-            spills: self
-                .spill_ranges
-                .get(index)
-                .map_or(&[], |range| &self.spills[range.clone()]),
+            grouping: self.groupings.get(index).unwrap_or(Grouping::NONE),
         }
     }
 }

@@ -10,7 +10,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
-use super::pairing::{CHUNK_BYTES, Spill};
+use super::grouping::{CHUNK_BYTES, Grouping};
 use crate::simd::{BLOCK, Block};
 use crate::{Context, Isa};
 
@@ -25,9 +25,9 @@ pub(crate) const CHUNK: usize = 32;
 pub(super) enum Format {
     /// `[depth / height][column][height]`.
     Interleaved(usize),
-    /// See [`pairing`](super::pairing).
+    /// See [`grouping`](super::grouping).
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-    Paired,
+    Grouped,
 }
 
 impl Format {
@@ -38,7 +38,7 @@ impl Format {
     fn chunk_len(self) -> usize {
         match self {
             Self::Interleaved(_) => CHUNK * PANEL,
-            Self::Paired => CHUNK_BYTES,
+            Self::Grouped => CHUNK_BYTES,
         }
     }
 }
@@ -87,7 +87,7 @@ impl Tile {
 pub(super) struct Panel<'a> {
     pub(super) tile: Tile,
     pub(super) bytes: &'a [u8],
-    pub(super) spills: &'a [Spill],
+    pub(super) grouping: &'a Grouping,
 }
 
 impl Panel<'_> {
@@ -96,7 +96,8 @@ impl Panel<'_> {
         let (rows, chunks) = (sums.len(), self.bytes.len() / self.tile.format.chunk_len());
         assert!(rows > 0 && half < 2 && (rows - 1) * stride + chunks * CHUNK <= a.len());
         assert!(
-            self.spills
+            self.grouping
+                .spills
                 .iter()
                 .all(|spill| spill.row as usize + 4 <= chunks * CHUNK)
         );
@@ -106,7 +107,7 @@ impl Panel<'_> {
             rows,
             panel: self.bytes.as_ptr(),
             chunks,
-            spills: self.spills,
+            grouping: self.grouping,
             sums: sums.as_flattened_mut()[half * PANEL..].as_mut_ptr(),
         };
         // SAFETY: a `Tile` exists only where it can run, and the assertions are `Operands`' terms.
@@ -125,7 +126,7 @@ struct Operands<'a> {
     panel: *const u8,
     chunks: usize,
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-    spills: &'a [Spill],
+    grouping: &'a Grouping,
     sums: *mut i32,
 }
 
@@ -171,16 +172,16 @@ impl Operands<'_> {
 /// Covers all the rows with `$tile::<R>`, the tallest that fits first. The short ones are the path
 /// for products of one or a few rows, which do no work for rows that are not there.
 macro_rules! sweep {
-    ($operands:ident, $tile:ident $(::<$($type:ty),+>)?, [$height:literal $(, $rest:literal)*]) => {
+    ($operands:ident, $tile:ident $(::<$first:tt>)?, [$height:literal $(, $rest:literal)*]) => {
         while $operands.rows >= $height {
             // SAFETY: the operands are valid and have this many rows, and the CPU runs the tile.
             unsafe {
-                let sums = $tile::<$($($type,)+)? $height>(&$operands);
+                let sums = $tile::<$($first,)? $height>(&$operands);
                 $operands.finish(sums);
             }
         }
-        sweep!($operands, $tile $(::<$($type),+>)?, [$($rest),*]);
+        sweep!($operands, $tile $(::<$first>)?, [$($rest),*]);
     };
-    ($operands:ident, $tile:ident $(::<$($type:ty),+>)?, []) => {};
+    ($operands:ident, $tile:ident $(::<$first:tt>)?, []) => {};
 }
 use sweep;

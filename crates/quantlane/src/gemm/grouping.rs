@@ -1,0 +1,158 @@
+//! Makes AVX2's saturating multiply exact, by choosing which weights it adds together.
+//!
+//! `vpmaddubsw` computes `a0 * w0 + a1 * w1` in i16, and saturates. With u8 activations, a sum of
+//! any length fits i16 if its positive weights total at most 128, and so do its negative ones. Two
+//! freedoms let packing arrange that for trained weights:
+//!
+//! - **Order.** Rows may be summed in any order. Each window of 16 is reordered, and the tile
+//!   applies the same order to the activations with one `vpshufb`.
+//! - **Sign.** `a * w` is `(255 - a) * -w + 255 * w`. So a row may be negated, if the tile inverts
+//!   its activation's bits and starts from a constant.
+//!
+//! That yields groups of four that are safe in all the panel's columns, for all or half of the rows.
+//! The tile adds two `vpmaddubsw` results of such a group before widening them, and needs five
+//! instructions where the saturating kernel needs six. The other rows make groups of two.
+//!
+//! A row that fits no group is zeroed and moved to a [`Spill`]: an extra step, in which it is paired
+//! with zeros. So any weights are exact, and bad ones are only slower.
+
+use super::arrange::{Arrangement, NEGATED, Row, WINDOW, Window, arrange, members};
+use super::tile::{CHUNK, PANEL};
+use crate::simd::Level;
+
+/// The bytes of one chunk: a control byte for each slot, then the weights interleaved by four.
+pub(super) const CHUNK_BYTES: usize = CHUNK + CHUNK * PANEL;
+
+/// What a tile needs to know of a panel, beside its chunks.
+#[derive(Clone)]
+pub(super) struct Grouping {
+    /// In how many of each window's two halves slots 0, 1, 4 and 5 are safe together, and so are 2,
+    /// 3, 6 and 7. Elsewhere only neighbouring pairs are. If this is 0, no row is negated.
+    pub(super) fours: usize,
+    /// What the negated rows leave out of each column's sum.
+    pub(super) start: [i32; PANEL],
+    pub(super) spills: Vec<Spill>,
+}
+
+/// Weights that fit no group, for the four rows from `row` on in their original order.
+#[derive(Clone, Copy)]
+pub(super) struct Spill {
+    pub(super) row: u32,
+    pub(super) weights: [[i8; 4]; PANEL],
+}
+
+impl Grouping {
+    /// That of a panel in another format, or with no rows.
+    pub(super) const NONE: &Self = &Self {
+        fours: 0,
+        start: [0; PANEL],
+        spills: Vec::new(),
+    };
+
+    /// Packs one panel's rows, a whole number of chunks.
+    pub(super) fn pack(level: Level, rows: &[Row], packed: &mut [u8]) -> Self {
+        let windows = rows.as_chunks::<WINDOW>().0;
+        let mut arrangements = Vec::with_capacity(windows.len());
+        let mut succeeds = |&fours: &usize| {
+            let mut spills = 0;
+            arrangements.clear();
+            windows.iter().enumerate().all(|(done, window)| {
+                arrangements.push(arrange(level, window, fours));
+                spills += arrangements[done].1.count_ones() as usize;
+                // A half in fours saves two instructions a window, and a spill costs over six. Give
+                // up early on a panel that is clearly losing, since failed searches are the slow ones.
+                fours == 0 || 4 * spills <= windows.len().min(done + 12)
+            })
+        };
+        let fours = [2, 1, 0].into_iter().find(&mut succeeds).unwrap_or(0);
+        let mut grouping = Self {
+            fours,
+            ..Self::NONE.clone()
+        };
+        for (index, (window, arrangement)) in windows.iter().zip(arrangements).enumerate() {
+            grouping.write(
+                index,
+                window,
+                arrangement,
+                &mut packed[index / 2 * CHUNK_BYTES..][..CHUNK_BYTES],
+            );
+        }
+        grouping.spills.shrink_to_fit();
+        grouping
+    }
+
+    fn write(
+        &mut self,
+        index: usize,
+        window: &Window,
+        (control, spilled): Arrangement,
+        chunk: &mut [u8],
+    ) {
+        let (controls, weights) = chunk.split_at_mut(CHUNK);
+        controls[index % 2 * WINDOW..][..WINDOW].copy_from_slice(&control);
+        let slots = control.map(|byte| {
+            let row = usize::from(byte & !NEGATED);
+            if spilled >> row & 1 == 1 {
+                return [0; PANEL];
+            } else if byte & NEGATED == 0 {
+                return window[row];
+            }
+            self.start
+                .iter_mut()
+                .zip(window[row])
+                .for_each(|(start, weight)| *start += 255 * i32::from(weight));
+            window[row].map(|weight| -weight)
+        });
+        let quads = weights[index % 2 * WINDOW * PANEL..]
+            .as_chunks_mut::<4>()
+            .0
+            .as_chunks_mut::<PANEL>()
+            .0;
+        for (quad, [a, b, c, d]) in quads.iter_mut().zip(slots.as_chunks::<4>().0) {
+            *quad = std::array::from_fn(|column| [a, b, c, d].map(|row| row[column] as u8));
+        }
+
+        for row in members(spilled) {
+            let quad = (index * WINDOW + row / 4 * 4) as u32;
+            // Rows share a spill only if they are in different pairs.
+            let has_room = |spill: &Spill| {
+                spill.row == quad && spill.weights.iter().all(|four| four[(row % 4) ^ 1] == 0)
+            };
+            if !self.spills.last().is_some_and(has_room) {
+                self.spills.push(Spill {
+                    row: quad,
+                    weights: [[0; 4]; PANEL],
+                });
+            }
+            let last = self.spills.len() - 1;
+            for (four, weight) in self.spills[last].weights.iter_mut().zip(window[row]) {
+                four[row % 4] = weight;
+            }
+        }
+    }
+
+    /// The inverse of [`pack`](Self::pack).
+    pub(super) fn unpack(&self, packed: &[u8], rows: &mut [Row]) {
+        for (chunk, rows) in packed.chunks(CHUNK_BYTES).zip(rows.chunks_mut(CHUNK)) {
+            let (control, weights) = chunk.split_at(CHUNK);
+            for (slot, &byte) in control.iter().enumerate() {
+                let sign = if byte & NEGATED == 0 { 1 } else { -1 };
+                let weight =
+                    |column| sign * weights[(slot / 4 * PANEL + column) * 4 + slot % 4] as i8;
+                rows[slot / WINDOW * WINDOW + usize::from(byte & !NEGATED)] =
+                    std::array::from_fn(weight);
+            }
+        }
+        for spill in &self.spills {
+            for (column, four) in spill.weights.iter().enumerate() {
+                for (row, weight) in rows[spill.row as usize..].iter_mut().zip(four) {
+                    row[column] += weight;
+                }
+            }
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.spills[..])
+    }
+}
