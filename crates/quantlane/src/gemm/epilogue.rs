@@ -9,7 +9,6 @@ use fearless_simd::{f32x8, i32x8};
 
 use crate::buffer::Buffer;
 use crate::element::DType;
-use crate::ops::quantize::to_code;
 use crate::simd::{BLOCK, Block, Byte, Level, dispatch, four, load, store};
 use crate::strided::{Grid, GridRow};
 use crate::{Activation, QParams};
@@ -136,11 +135,11 @@ impl Epilogue<'_> {
             }
             (None, activation) => for_each_row!(|row, exact| gather(real!(row, exact, activation))),
             (Some(output), activation) => {
-                let (scale, zero) = (output.scale(), i32x8::splat(simd, output.zero_point()));
+                let (scale, zero) = (output.scale(), output.zero_point());
                 macro_rules! codes {
                     ($real:expr) => {{
                         let real = $real;
-                        u8::saturate(simd, four!(|i| to_code(simd, real[i] / scale, zero)))
+                        u8::quantize_around(simd, four!(|i| real[i] / scale), zero)
                     }};
                 }
                 if matches!(activation, Activation::None | Activation::Relu) {

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8};
 
 use crate::buffer::Buffer;
 use crate::element::DType;
 use crate::error::Result;
 use crate::layout::{Layout, RowMap};
-use crate::ops::quantize::to_code;
 use crate::simd::{BLOCK, Block, Byte, Level, dispatch, four, load};
 use crate::{Context, QParams, Quantized, View, ViewMut, quantize_into, strided};
 
@@ -61,12 +60,11 @@ impl Coding {
     fn quantize(level: Level, values: &[f32], codes: &mut [u8]) -> Self {
         let coding = Self::spanning(level, values);
         dispatch!(level, simd => {
-            let zero = i32x8::splat(simd, coding.zero);
             let (blocks, tail) = values.as_chunks::<BLOCK>();
             let tail = padded(tail);
             for (block, codes) in blocks.iter().chain(tail.as_ref()).zip(codes.as_chunks_mut().0) {
-                let steps = four!(|i| to_code(simd, load::<_, f32x8<_>>(simd, block, i) / coding.scale, zero));
-                *codes = u8::saturate(simd, steps);
+                let steps = four!(|i| load::<_, f32x8<_>>(simd, block, i) / coding.scale);
+                *codes = u8::quantize_around(simd, steps, coding.zero);
             }
         });
         coding

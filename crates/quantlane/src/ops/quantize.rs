@@ -2,14 +2,14 @@
 
 use std::marker::PhantomData;
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8};
 
 use crate::element::{Code, DType};
 use crate::error::Result;
 use crate::layout::Order;
 use crate::quantized::{Granularity, Quantization};
-use crate::simd::{BLOCK, Block, Byte, Kernel, four, load, round_to_i32, store};
+use crate::simd::{BLOCK, Block, Byte, Kernel, four, load, store};
 use crate::strided::{Io, Output, Source};
 use crate::{Array, Context, Quantized, View, ViewMut};
 
@@ -136,14 +136,6 @@ pub(crate) fn unpair<S: Simd>(simd: S, pairs: &Block<u64>, i: usize) -> Lanes<S>
     ))
 }
 
-/// `round(steps) + zero` for any `steps`, ready for [`Byte::saturate`]. NaN gives `zero`.
-#[inline(always)]
-pub(crate) fn to_code<S: Simd>(simd: S, steps: f32x8<S>, zero: i32x8<S>) -> i32x8<S> {
-    let steps = steps.simd_eq(steps).select(steps, f32x8::splat(simd, 0.0));
-    // Anything past 256 steps saturates from every zero point.
-    round_to_i32(simd, steps.max(-256.0).min(256.0)) + zero
-}
-
 /// One direction of conversion, given each element's parameters.
 trait Conversion: Copy + Sync {
     type In: crate::Element;
@@ -161,11 +153,8 @@ impl<T: Byte> Conversion for Encode<T> {
 
     #[inline(always)]
     fn apply<S: Simd>(simd: S, x: &Block<f32>, params: [Lanes<S>; 4]) -> Block<T> {
-        let codes = four!(|i| {
-            let (scale, zero) = params[i];
-            to_code(simd, load::<S, f32x8<S>>(simd, x, i) / scale, zero.to_int())
-        });
-        T::saturate(simd, codes)
+        let steps = four!(|i| load::<S, f32x8<S>>(simd, x, i) / params[i].0);
+        T::quantize(simd, steps, four!(|i| params[i].1.to_int()))
     }
 }
 

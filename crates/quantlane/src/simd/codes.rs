@@ -50,6 +50,29 @@ pub(crate) trait Byte: Code + Into<i32> {
         }
     }
 
+    /// `clamp(round(steps) + zero)`, for any `steps`. NaN gives `zero`.
+    #[inline(always)]
+    fn quantize<S: Simd>(simd: S, steps: [f32x8<S>; 4], zero: [i32x8<S>; 4]) -> Block<Self> {
+        let codes = four!(|i| {
+            let steps = steps[i]
+                .simd_eq(steps[i])
+                .select(steps[i], f32x8::splat(simd, 0.0));
+            // Anything past 256 steps saturates from every zero point.
+            round_to_i32(simd, steps.max(-256.0).min(256.0)) + zero[i]
+        });
+        Self::saturate(simd, codes)
+    }
+
+    /// [`quantize`](Self::quantize) with one zero point, which can wait for narrower lanes.
+    #[inline(always)]
+    fn quantize_around<S: Simd>(simd: S, steps: [f32x8<S>; 4], zero: i32) -> Block<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
+            return bytemuck::cast(x86::quantize(avx2, four!(|i| steps[i].to_array()), zero));
+        }
+        Self::quantize(simd, steps, [i32x8::splat(simd, zero); 4])
+    }
+
     /// The codes as floats, in an order of the instruction set's choosing that
     /// [`saturate_dealt`](Self::saturate_dealt) undoes. On AVX2 no lane has to cross the register.
     #[inline(always)]
@@ -156,6 +179,23 @@ mod x86 {
         pub fn collect(avx2: Avx2, values: [__m256i; 4]) -> __m256i {
             let low = _mm256_packs_epi32(values[0], values[1]);
             _mm256_packus_epi16(low, _mm256_packs_epi32(values[2], values[3]))
+        }
+    );
+
+    kernel!(
+        /// Needs no lower clamp: what is too negative converts to `i32::MIN`, and stays saturated.
+        #[inline(always)]
+        pub fn quantize(avx2: Avx2, steps: [[f32; 8]; 4], zero: i32) -> __m256i {
+            let rounded = super::four!(|i| {
+                let steps: __m256 = cast(steps[i]);
+                let number = _mm256_and_ps(steps, _mm256_cmp_ps::<_CMP_ORD_Q>(steps, steps));
+                _mm256_cvtps_epi32(_mm256_min_ps(number, _mm256_set1_ps(256.0)))
+            });
+            let zero = _mm256_set1_epi16(zero as i16);
+            let low = _mm256_add_epi16(_mm256_packs_epi32(rounded[0], rounded[1]), zero);
+            let high = _mm256_add_epi16(_mm256_packs_epi32(rounded[2], rounded[3]), zero);
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order)
         }
     );
 
