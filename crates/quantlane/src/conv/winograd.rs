@@ -9,7 +9,6 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::asm;
 use std::arch::x86_64::*;
 use std::ops::{Add, Range, Sub};
 
@@ -19,7 +18,7 @@ use fearless_simd::{Avx2, i16x16, i32x8, kernel, u8x16};
 use super::Job;
 use crate::buffer::{Buffer, zeros};
 use crate::error::Result;
-use crate::gemm::tile::PANEL;
+use crate::gemm::tile::{PANEL, add_pairs};
 use crate::gemm::{self, Epilogue, Row, Split, Sums};
 use crate::simd::{BLOCK, Block, Level, four, load, store};
 use crate::{Context, Conv2dOptions, Isa};
@@ -322,30 +321,15 @@ fn tile<const R: usize>(inputs: &[i16], filters: &[[i16; 2 * PANEL]]) -> [[__m25
         for (pair, filters) in filters.iter().enumerate() {
             // The next point's filters.
             _mm_prefetch::<_MM_HINT_T0>(filters.as_ptr().wrapping_add(depth * PANEL).cast());
-            let filters: [__m256i; 2] = bytemuck::cast(*filters);
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: the pair is within the row, by the assertion. The instructions are AVX2's,
-                // and touch only the named registers; in assembly, the compiler cannot regroup them
-                // and run out of those.
-                unsafe {
-                    let codes = inputs.as_ptr().add(row * depth + 4 * quad + 2 * pair);
-                    let codes = _mm256_set1_epi32(codes.cast::<i32>().read_unaligned());
-                    let [left, right] = sums;
-                    asm!(
-                        "vpmaddwd {product}, {codes}, {left_filters}",
-                        "vpmaddwd {codes}, {codes}, {right_filters}",
-                        "vpaddd {left}, {left}, {product}",
-                        "vpaddd {right}, {right}, {codes}",
-                        left = inout(ymm_reg) *left,
-                        right = inout(ymm_reg) *right,
-                        codes = inout(ymm_reg) codes => _,
-                        product = out(ymm_reg) _,
-                        left_filters = in(ymm_reg) filters[0],
-                        right_filters = in(ymm_reg) filters[1],
-                        options(nomem, nostack, preserves_flags),
-                    );
-                }
-            }
+            // SAFETY: the pair is within each row, by the assertion.
+            unsafe {
+                add_pairs(
+                    &mut sums,
+                    inputs.as_ptr().add(4 * quad + 2 * pair),
+                    depth,
+                    bytemuck::cast(*filters),
+                )
+            };
         }
     }
     sums

@@ -14,7 +14,8 @@
 //! instructions where the saturating kernel needs six. The other rows make groups of two.
 //!
 //! A row that fits no group is zeroed and moved to a [`Spill`]: an extra step, in which it is paired
-//! with zeros. So any weights are exact, and bad ones are only slower.
+//! with zeros. So any weights are exact, and bad ones are only slower; a matrix that is mostly spills
+//! goes to another tile.
 
 use super::arrange::{Arrangement, NEGATED, Row, WINDOW, Window, arrange, members};
 use super::tile::{CHUNK, PANEL};

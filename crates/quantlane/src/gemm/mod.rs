@@ -32,6 +32,10 @@ const BLOCK_BYTES: usize = 128 << 10;
 /// The rows of a block, whose sums share the L1 cache with a panel. A multiple of every tile's.
 const MAX_ROWS: usize = 96;
 
+/// The rows that a tile sweeps between prefetches of their output. Fetched all at once by the
+/// epilogue, those scattered lines would stall it.
+const PASS: usize = 24;
+
 /// How many threads are worth using on `products` multiplications.
 pub(crate) fn workers_for(cx: &Context, products: &[usize]) -> usize {
     // A core multiplies about four times in the time that it moves a byte.
@@ -148,12 +152,23 @@ pub(crate) unsafe fn multiply(
                 for strip in strips {
                     let (column, sums) = (strip * BLOCK, sums.rows(block.len()));
                     for half in 0..(columns - column).min(BLOCK).div_ceil(PANEL) {
-                        matrix.panel(2 * strip + half).multiply(
-                            staged.codes,
-                            staged.stride,
-                            sums,
-                            half,
-                        );
+                        let panel = matrix.panel(2 * strip + half);
+                        for (pass, (sums, targets)) in
+                            sums.chunks_mut(PASS).zip(targets.chunks(PASS)).enumerate()
+                        {
+                            for row in targets {
+                                grid.prefetch(
+                                    row.to,
+                                    epilogue.first + column + (half + 1) * PANEL - 1,
+                                );
+                            }
+                            panel.multiply(
+                                &staged.codes[pass * PASS * staged.stride..],
+                                staged.stride,
+                                sums,
+                                half,
+                            );
+                        }
                     }
                     if let Some((zeros, row_sums)) = matrix.zeros().zip(row_sums.as_ref()) {
                         subtract_outer_product(sums, row_sums, &zeros[column..]);

@@ -133,6 +133,18 @@ impl Matrix {
                 }
             }
         }
+        // Widening takes about half as long again as pairs do, and a spill as long as four rows.
+        let spills: usize = matrix
+            .groupings
+            .iter()
+            .map(|grouping| grouping.spills.len())
+            .sum();
+        if let Some(tile) = tile
+            .ungrouped()
+            .filter(|_| 4 * spills > count * pitch * 2 / 5)
+        {
+            return Self::new(cx, op, tile, b, matrix.zeros);
+        }
         matrix.groupings.shrink_to_fit();
         Ok(matrix)
     }

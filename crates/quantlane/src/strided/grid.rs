@@ -58,6 +58,18 @@ impl Grid {
         )
     }
 
+    /// Hints that `column` of `row`, which need not exist, will be written soon.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, row: GridRow, column: usize) {
+        let _address = row.0.step(column, self.column_step).0;
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64, and a prefetch accesses no memory.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+        }
+    }
+
     /// Writes the first `count` of `values` to `row`, from `column` on.
     ///
     /// # Safety

@@ -6,6 +6,8 @@
 mod arm;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx2_wide;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
@@ -13,6 +15,9 @@ mod vnni;
 use super::grouping::{CHUNK_BYTES, Grouping};
 use crate::simd::{BLOCK, Block};
 use crate::{Context, Isa};
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2_wide::add_pairs;
 
 /// The columns of a panel.
 pub(crate) const PANEL: usize = BLOCK / 2;
@@ -71,6 +76,15 @@ impl Tile {
             Isa::NeonI8mm => arm::I8MM,
             Isa::Portable => portable::TILE,
             other => unreachable!("{other} is not available on this target"),
+        }
+    }
+
+    /// The tile to use instead, if grouping the weights for this one takes too many spills.
+    pub(super) fn ungrouped(self) -> Option<Self> {
+        match self.format {
+            #[cfg(target_arch = "x86_64")]
+            Format::Grouped => Some(avx2_wide::TILE),
+            _ => None,
         }
     }
 
