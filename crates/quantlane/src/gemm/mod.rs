@@ -120,6 +120,8 @@ pub(crate) unsafe fn multiply(
     // One row's product runs at the speed of memory, like that of four.
     let workers = workers_for(cx, &[rows.len().max(4), pitch, columns, groups.len()]);
     let most = (BLOCK_BYTES / pitch.max(1)).clamp(24, MAX_ROWS) / 4 * 4;
+    // The hardware's own prefetcher follows rows that lie close together.
+    let scattered = groups.len() * columns * grid.dtype().size() > 512;
     let split = Split::new(workers, rows.len(), columns, most, 4);
 
     cx.share(workers, groups.len() * split.tasks(), &|mut tasks| {
@@ -156,7 +158,7 @@ pub(crate) unsafe fn multiply(
                         for (pass, (sums, targets)) in
                             sums.chunks_mut(PASS).zip(targets.chunks(PASS)).enumerate()
                         {
-                            for row in targets {
+                            for row in targets.iter().filter(|_| scattered) {
                                 grid.prefetch(
                                     row.to,
                                     epilogue.first + column + (half + 1) * PANEL - 1,
