@@ -1,0 +1,1 @@
+//! Quantized ResNet and MiniLM in candle, written with Quantlane's public API alone.

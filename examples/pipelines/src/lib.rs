@@ -1,0 +1,1 @@
+//! What the classify and embed programs share. It knows no framework.
