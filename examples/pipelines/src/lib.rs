@@ -1,1 +1,4 @@
 //! What the classify and embed programs share. It knows no framework.
+
+pub mod cli;
+pub mod hub;

@@ -1,0 +1,133 @@
+//! The flags, messages and exit status that the four programs share.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::hub::Source;
+
+/// The flags that choose a model, a precision and a form of output.
+#[derive(clap::Args, Clone, Debug)]
+pub struct ModelArgs {
+    /// A Hugging Face name, a folder with the same files, or a file written by --save
+    #[arg(long, value_name = "NAME|FOLDER|FILE")]
+    pub model: Option<String>,
+    /// Write the int8 model to one file, which needs no network and loads in either framework
+    #[arg(long, value_name = "FILE", conflicts_with = "f32")]
+    pub save: Option<PathBuf>,
+    /// Run in f32, on the framework's built-in layers
+    #[arg(long, conflicts_with = "compare")]
+    pub f32: bool,
+    /// Run int8 and f32, and print their agreement, times and weight sizes
+    #[arg(long)]
+    pub compare: bool,
+    /// Print one JSON object for each input, in order; any summary goes to standard error
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl ModelArgs {
+    /// The model that `--model` names, or else `default`.
+    ///
+    /// # Errors
+    /// As [`Source::resolve`], and if the flags ask a saved file for f32 weights.
+    pub fn source(&self, default: &str) -> Result<Source> {
+        let source = Source::resolve(self.model.as_deref().unwrap_or(default))?;
+        ensure!(
+            !(matches!(source, Source::Saved(_)) && (self.f32 || self.compare)),
+            "--{} needs f32 weights, but a saved file like {source} holds int8: give --model a \
+             Hub name or a folder",
+            if self.f32 { "f32" } else { "compare" }
+        );
+        Ok(source)
+    }
+
+    /// Prints what `--compare` found: on stdout, unless that must hold JSON alone.
+    ///
+    /// # Errors
+    /// If the stream is closed.
+    pub fn print_summary(&self, summary: impl Display) -> io::Result<()> {
+        if self.json {
+            writeln!(io::stderr(), "{summary}")
+        } else {
+            writeln!(io::stdout(), "\n{summary}")
+        }
+    }
+}
+
+/// What one precision of a model costs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// The time spent in the model, over all inputs.
+    pub time: Duration,
+    /// The memory that its weights take.
+    pub bytes: usize,
+}
+
+impl Cost {
+    /// Runs `work` and adds its duration to [`time`](Self::time).
+    pub fn timed<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = work();
+        self.time += start.elapsed();
+        result
+    }
+}
+
+/// The times and weight sizes that `--compare` prints, as two lines.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Costs {
+    /// Of the quantized model.
+    pub int8: Cost,
+    /// Of the framework's built-in layers.
+    pub f32: Cost,
+    /// How many inputs each of them ran on.
+    pub inputs: usize,
+}
+
+impl Display for Costs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let costs = [self.int8, self.f32];
+        if self.inputs > 0 {
+            let [int8, f32] = costs.map(|cost| cost.time.as_secs_f64() * 1e3 / self.inputs as f64);
+            writeln!(
+                f,
+                "time       int8 {int8:.2} ms, f32 {f32:.2} ms an input: int8 is {:.2} times as fast",
+                f32 / int8
+            )?;
+        }
+        let [int8, f32] = costs.map(|cost| cost.bytes as f64 / 1e6);
+        write!(
+            f,
+            "weights    int8 {int8:.1} MB, f32 {f32:.1} MB: {:.2} of the size",
+            int8 / f32
+        )
+    }
+}
+
+/// Prints one line on stderr about something that does not stop the program.
+pub fn warn(message: impl Display) {
+    // With stderr closed there is nobody to warn, and the results are still wanted.
+    let _ = writeln!(io::stderr(), "warning: {message}");
+}
+
+/// Turns a program's outcome into its exit status, with any error as one line on stderr. A reader
+/// that has seen enough and closes the pipe, as `head` does, is no error.
+pub fn finish(outcome: Result<()>) -> ExitCode {
+    match outcome {
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        outcome => quantlane_example_support::exit_status(outcome),
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let direct = error.downcast_ref().map(io::Error::kind);
+    let in_json = error
+        .downcast_ref()
+        .and_then(serde_json::Error::io_error_kind);
+    direct.or(in_json) == Some(io::ErrorKind::BrokenPipe)
+}
