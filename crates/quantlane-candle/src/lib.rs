@@ -67,6 +67,7 @@ pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
+pub use ops::transformer::{layer_norm, self_attention};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
     Activation, AxisQParams, CodeType, Conv2dOptions, ErrorKind, Isa, LayerOptions, Overflow,

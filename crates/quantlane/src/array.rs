@@ -29,6 +29,10 @@ impl<T: Element> Array<T> {
         Self { data, layout }
     }
 
+    pub(crate) fn storage_mut(&mut self) -> &mut [T] {
+        &mut self.data
+    }
+
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape

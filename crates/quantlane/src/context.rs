@@ -1,6 +1,7 @@
 //! Where an operation runs.
 
 use std::fmt;
+use std::sync::Mutex;
 
 use crate::error::Result;
 use crate::isa::{Cpu, Isa};
@@ -88,6 +89,24 @@ impl Context<'_> {
             Some(pool) if workers > 1 => threads::run(pool, workers, &|| worker(&tasks)),
             _ => worker(&tasks),
         }
+    }
+
+    /// Calls `f` on each numbered chunk of `len` values, on up to `workers` threads.
+    pub(crate) fn share_chunks<T: Send>(
+        &self,
+        workers: usize,
+        values: &mut [T],
+        len: usize,
+        f: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let count = values.len().div_ceil(len);
+        let chunks = Mutex::new(values.chunks_mut(len).enumerate());
+        self.share(workers, count, &|tasks| {
+            let next = |_| chunks.lock().expect("taking a chunk cannot panic").next();
+            tasks
+                .filter_map(next)
+                .for_each(|(index, chunk)| f(index, chunk));
+        });
     }
 }
 

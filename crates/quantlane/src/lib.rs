@@ -56,10 +56,12 @@ pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
 pub use layers::{BatchNorm, LayerInput, LayerOptions, QConv2d, QLinear, QWeights};
+pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::interleave::{
     deinterleave_4x4, deinterleave_4x4_into, interleave_4x4, interleave_4x4_into,
 };
+pub use ops::layer_norm::layer_norm;
 pub use ops::matmul::{PackedMatrix, matmul_integer, matmul_integer_into};
 pub use ops::pool::{global_avg_pool2d, max_pool2d};
 pub use ops::quantize::{dequantize, dequantize_into, quantize, quantize_into};

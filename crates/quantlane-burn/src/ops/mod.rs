@@ -8,4 +8,5 @@ pub(crate) mod quantize;
 pub(crate) mod quantized_add;
 pub(crate) mod relu;
 pub(crate) mod scatter;
+pub(crate) mod transformer;
 pub(crate) mod widening_sub;

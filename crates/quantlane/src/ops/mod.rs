@@ -1,7 +1,9 @@
 //! The operations, one to a file: public forms first, then validation, then the arithmetic.
 
+pub(crate) mod attention;
 pub(crate) mod conv2d;
 pub(crate) mod interleave;
+pub(crate) mod layer_norm;
 pub(crate) mod matmul;
 pub(crate) mod pool;
 pub(crate) mod quantize;

@@ -1,7 +1,5 @@
 //! Pooling of quantized images.
 
-use std::sync::Mutex;
-
 use fearless_simd::prelude::*;
 use fearless_simd::u8x32;
 
@@ -66,12 +64,8 @@ pub fn max_pool2d(
     let row_len = (slides[1].output * channels).max(1);
     for (index, out) in codes.chunks_mut(slides[0].output * row_len).enumerate() {
         let image = images.get(cx, index);
-        let rows: Vec<_> = out.chunks_mut(row_len).map(Mutex::new).collect();
-        cx.share(cx.workers_for(image.codes.len()), rows.len(), &|tasks| {
-            for y in tasks {
-                let mut out = rows[y].lock().expect("only this task takes the row");
-                dispatch!(cx.level(), simd => max_row(simd, &image, slides, y, &mut out));
-            }
+        cx.share_chunks(cx.workers_for(image.codes.len()), out, row_len, |y, out| {
+            dispatch!(cx.level(), simd => max_row(simd, &image, slides, y, out));
         });
     }
     Ok(Quantized::new(Array::from_parts(codes, layout), x.params))

@@ -11,6 +11,7 @@ mod properties;
 mod refusals;
 mod support;
 mod threads;
+mod transformer;
 
 use quantlane::Isa;
 

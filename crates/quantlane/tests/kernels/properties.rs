@@ -67,5 +67,7 @@ properties!(
     conv2d_integer,
     pool,
     linear_layer,
-    conv2d_layer
+    conv2d_layer,
+    layer_norm,
+    self_attention
 );

@@ -5,11 +5,13 @@
 mod layers;
 mod pool;
 pub mod product;
+mod transformer;
 pub mod weights;
 
 pub use layers::{assert_gelu, conv2d_layer, linear_layer};
 pub use pool::pool;
 pub use product::{conv2d_integer, matmul_integer};
+pub use transformer::{layer_norm, self_attention};
 
 use fastrand::Rng;
 use quantlane::{
@@ -35,6 +37,8 @@ pub const ALL: &[Check] = &[
     pool,
     linear_layer,
     conv2d_layer,
+    layer_norm,
+    self_attention,
 ];
 
 /// Calls `$check::<T>` for one of the types, at random, unless the [`Setting`] asks for all.

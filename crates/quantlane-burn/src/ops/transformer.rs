@@ -1,0 +1,102 @@
+//! The float steps between a transformer's quantized layers.
+
+use burn::tensor::Tensor;
+use quantlane::{Context, Result};
+
+use crate::operand::Operand;
+use crate::operation::{Operation, Rest, apply};
+
+/// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`. For f32
+/// inference; unlike the built-in, it gives the same bits on every CPU.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let values = [[1f32, 3.], [1., 2.], [0., 10.]];
+/// let [x, weight, bias] = values.map(|v| Tensor::<1>::from_data(v, &Device::flex()));
+/// let y = quantlane_burn::layer_norm(x, weight, bias, 0.0)?;
+/// assert_eq!(y.into_data(), [-1f32, 12.].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Shape`](crate::ErrorKind::Shape) unless `x` is `[.., n]`, and `weight` and `bias` are `[n]`.
+/// - [`Argument`](crate::ErrorKind::Argument) if `epsilon` is negative or not finite.
+/// - [`DType`](crate::ErrorKind::DType) if an operand is not f32.
+/// - [`Gradient`](crate::ErrorKind::Gradient) if an operand tracks gradients.
+pub fn layer_norm<const D: usize>(
+    x: Tensor<D>,
+    weight: Tensor<1>,
+    bias: Tensor<1>,
+    epsilon: f64,
+) -> Result<Tensor<D>> {
+    apply(
+        &LayerNorm(epsilon),
+        x,
+        Rest::Two(weight.into_dispatch(), bias.into_dispatch()),
+    )
+}
+
+/// `softmax(q · kᵀ / sqrt(d)) · v` for each head of each sequence, for f32 inference.
+///
+/// All three operands, and the result, are `[tokens, heads * d]`. The sequences follow each other
+/// along the first axis with no padding, with the given `lengths`. A sequence's result has the same
+/// bits in any batch, and on any CPU.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let v = Tensor::<2>::from_data([[1f32], [3.], [7.]], &Device::flex());
+/// let y = quantlane_burn::self_attention(v.zeros_like(), v.zeros_like(), v, 1, &[2, 1])?;
+/// assert_eq!(y.into_data(), [[2f32], [2.], [7.]].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Shape`](crate::ErrorKind::Shape) if the operands differ in shape, `heads` does not divide
+///   their width, or `lengths` does not sum to their height.
+/// - [`DType`](crate::ErrorKind::DType) if an operand is not f32.
+/// - [`Gradient`](crate::ErrorKind::Gradient) if an operand tracks gradients.
+pub fn self_attention(
+    q: Tensor<2>,
+    k: Tensor<2>,
+    v: Tensor<2>,
+    heads: usize,
+    lengths: &[usize],
+) -> Result<Tensor<2>> {
+    apply(
+        &Attention { heads, lengths },
+        q,
+        Rest::Two(k.into_dispatch(), v.into_dispatch()),
+    )
+}
+
+struct LayerNorm(f64);
+
+impl Operation for LayerNorm {
+    fn names(&self) -> (&'static str, &'static [&'static str]) {
+        ("layer_norm", &["x", "weight", "bias"])
+    }
+
+    fn forward(&self, cx: &Context, x: &mut Operand, rest: &[Operand]) -> Result<()> {
+        let y = quantlane::layer_norm(cx, &x.view()?, &rest[0].view()?, &rest[1].view()?, self.0);
+        y.map(|y| x.adopt(y))
+    }
+}
+
+struct Attention<'a> {
+    heads: usize,
+    lengths: &'a [usize],
+}
+
+impl Operation for Attention<'_> {
+    fn names(&self) -> (&'static str, &'static [&'static str]) {
+        ("self_attention", &["q", "k", "v"])
+    }
+
+    fn forward(&self, cx: &Context, q: &mut Operand, rest: &[Operand]) -> Result<()> {
+        let (k, v) = (rest[0].view()?, rest[1].view()?);
+        let y = quantlane::self_attention(cx, &q.view()?, &k, &v, self.heads, self.lengths);
+        y.map(|y| q.adopt(y))
+    }
+}
