@@ -1,1 +1,3 @@
 //! Quantized ResNet and MiniLM in candle, written with Quantlane's public API alone.
+
+pub mod resnet;

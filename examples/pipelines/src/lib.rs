@@ -1,4 +1,5 @@
 //! What the classify and embed programs share. It knows no framework.
 
+pub mod classify;
 pub mod cli;
 pub mod hub;
