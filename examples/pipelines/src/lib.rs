@@ -2,4 +2,5 @@
 
 pub mod classify;
 pub mod cli;
+pub mod embed;
 pub mod hub;

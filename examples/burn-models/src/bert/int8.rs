@@ -1,0 +1,224 @@
+//! BERT with int8 linear layers. Each quantizes its input row by row, so there is no calibration,
+//! and a sentence's embedding has the same bits in any batch.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Tensor, TensorData};
+use burn_nn::LayerNorm;
+use quantlane_burn::{
+    Activation, LayerOptions, ModelFile, QLinear, Result, ScatterMode, layer_norm, scatter,
+    self_attention,
+};
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
+
+use super::float::{Bert, Layer};
+use super::{Embeddings, indices, normalize};
+
+/// The quantized model.
+#[derive(Clone, Debug)]
+pub struct QBert {
+    embeddings: Embeddings,
+    norm: Norm,
+    layers: Vec<QLayer>,
+    heads: usize,
+}
+
+impl QBert {
+    /// Quantizes the linear layers of `model`, and shares its other weights.
+    ///
+    /// # Errors
+    /// If a weight is not finite.
+    pub fn from_float(model: &Bert) -> Result<Self> {
+        let layers = model
+            .layers
+            .iter()
+            .map(|layer| QLayer::from_float(layer, model.epsilon));
+        Ok(Self {
+            embeddings: model.embeddings.clone(),
+            norm: Norm::from_float(&model.norm, model.epsilon),
+            layers: layers.collect::<Result<_>>()?,
+            heads: model.heads,
+        })
+    }
+
+    /// The embeddings of a batch's sentences, as `[sentences, hidden]` with rows of length 1.
+    ///
+    /// # Errors
+    /// If the layers do not fit each other.
+    ///
+    /// # Panics
+    /// If the batch was packed for a larger model.
+    pub fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
+        let mut x = self.norm.forward(self.embeddings.forward(batch))?;
+        for layer in &self.layers {
+            x = layer.forward(x, self.heads, &batch.lengths)?;
+        }
+
+        let (sentences, device) = (batch.lengths.len(), x.device());
+        let zeros = Tensor::zeros([sentences, x.dims()[1]], &device);
+        let sums = scatter(
+            zeros,
+            0,
+            indices(&batch.owners, &device),
+            x,
+            ScatterMode::Add,
+        )?;
+        let counts: Vec<_> = batch.lengths.iter().map(|&n| n as f32).collect();
+        Ok(normalize(
+            sums / Tensor::from_data(TensorData::new(counts, [sentences, 1]), &device),
+        ))
+    }
+
+    /// The weights, ready to save.
+    ///
+    /// # Errors
+    /// If there is no memory for the copy.
+    pub fn to_file(&self) -> Result<ModelFile> {
+        let mut file = ModelFile::new();
+        file.insert_tensor("words", self.embeddings.words.weight.val())?;
+        file.insert_tensor("positions", self.embeddings.positions.weight.val())?;
+        self.norm.save(&mut file, "norm")?;
+        for (i, layer) in self.layers.iter().enumerate() {
+            layer.save(&mut file, i)?;
+        }
+        Ok(file)
+    }
+
+    /// Reads what [`to_file`](Self::to_file) made, here or in candle.
+    ///
+    /// # Errors
+    /// If an entry is missing.
+    pub fn from_file(file: &ModelFile, config: &Config) -> Result<Self> {
+        Ok(Self {
+            embeddings: Embeddings::new(file.tensor("words")?, file.tensor("positions")?),
+            norm: Norm::load(file, "norm", config)?,
+            layers: (0..config.num_hidden_layers)
+                .map(|i| QLayer::load(file, i, config))
+                .collect::<Result<_>>()?,
+            heads: config.num_attention_heads,
+        })
+    }
+}
+
+impl Encoder for QBert {
+    fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.forward(batch)?.into_data().try_into_vec()?)
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        let layers: usize = self.layers.iter().map(QLayer::size_in_bytes).sum();
+        self.embeddings.num_params() * size_of::<f32>() + self.norm.size_in_bytes() + layers
+    }
+}
+
+#[derive(Clone, Debug)]
+struct QLayer {
+    qkv: QLinear,
+    attention_output: QLinear,
+    attention_norm: Norm,
+    /// Ends in GELU.
+    intermediate: QLinear,
+    output: QLinear,
+    output_norm: Norm,
+}
+
+impl QLayer {
+    fn from_float(layer: &Layer, epsilon: f64) -> Result<Self> {
+        let gelu = LayerOptions::new().with_activation(Activation::Gelu);
+        Ok(Self {
+            qkv: QLinear::from_float(&layer.qkv)?,
+            attention_output: QLinear::from_float(&layer.attention_output)?,
+            attention_norm: Norm::from_float(&layer.attention_norm, epsilon),
+            intermediate: QLinear::from_float(&layer.intermediate)?.with_options(gelu)?,
+            output: QLinear::from_float(&layer.output)?,
+            output_norm: Norm::from_float(&layer.output_norm, epsilon),
+        })
+    }
+
+    fn forward(&self, x: Tensor<2>, heads: usize, lengths: &[usize]) -> Result<Tensor<2>> {
+        let (qkv, [_, hidden]) = (self.qkv.forward(x.clone())?, x.dims());
+        let [q, k, v] = [0, 1, 2].map(|i| qkv.clone().narrow(1, i * hidden, hidden));
+        let attended = self_attention(q, k, v, heads, lengths)?;
+        let x = self
+            .attention_norm
+            .forward(self.attention_output.forward(attended)? + x)?;
+        let inner = self.intermediate.forward(x.clone())?;
+        self.output_norm.forward(self.output.forward(inner)? + x)
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        let linears = [
+            &self.qkv,
+            &self.attention_output,
+            &self.intermediate,
+            &self.output,
+        ];
+        let norms = self.attention_norm.size_in_bytes() + self.output_norm.size_in_bytes();
+        linears.map(QLinear::size_in_bytes).iter().sum::<usize>() + norms
+    }
+
+    fn save(&self, file: &mut ModelFile, index: usize) -> Result<()> {
+        let name = |part| format!("layers.{index}.{part}");
+        file.insert_linear(&name("qkv"), &self.qkv)?;
+        file.insert_linear(&name("attention_output"), &self.attention_output)?;
+        self.attention_norm.save(file, &name("attention_norm"))?;
+        file.insert_linear(&name("intermediate"), &self.intermediate)?;
+        file.insert_linear(&name("output"), &self.output)?;
+        self.output_norm.save(file, &name("output_norm"))
+    }
+
+    fn load(file: &ModelFile, index: usize, config: &Config) -> Result<Self> {
+        let name = |part| format!("layers.{index}.{part}");
+        Ok(Self {
+            qkv: file.linear(&name("qkv"))?,
+            attention_output: file.linear(&name("attention_output"))?,
+            attention_norm: Norm::load(file, &name("attention_norm"), config)?,
+            intermediate: file.linear(&name("intermediate"))?,
+            output: file.linear(&name("output"))?,
+            output_norm: Norm::load(file, &name("output_norm"), config)?,
+        })
+    }
+}
+
+/// A layer norm on Quantlane's kernel, which gives the same bits on every CPU.
+#[derive(Clone, Debug)]
+struct Norm {
+    weight: Tensor<1>,
+    bias: Tensor<1>,
+    epsilon: f64,
+}
+
+impl Norm {
+    fn from_float(norm: &LayerNorm, epsilon: f64) -> Self {
+        let weight = norm.gamma.val();
+        let bias = norm
+            .beta
+            .as_ref()
+            .map_or_else(|| weight.zeros_like(), Param::val);
+        Self {
+            weight,
+            bias,
+            epsilon,
+        }
+    }
+
+    fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
+        layer_norm(x, self.weight.clone(), self.bias.clone(), self.epsilon)
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        (self.weight.dims()[0] + self.bias.dims()[0]) * size_of::<f32>()
+    }
+
+    fn save(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_tensor(&format!("{name}.weight"), self.weight.clone())?;
+        file.insert_tensor(&format!("{name}.bias"), self.bias.clone())
+    }
+
+    fn load(file: &ModelFile, name: &str, config: &Config) -> Result<Self> {
+        Ok(Self {
+            weight: file.tensor(&format!("{name}.weight"))?,
+            bias: file.tensor(&format!("{name}.bias"))?,
+            epsilon: config.layer_norm_eps,
+        })
+    }
+}

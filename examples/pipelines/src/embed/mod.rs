@@ -1,0 +1,61 @@
+//! All of the embed programs but the model: a framework implements [`Framework`] and calls [`main`].
+
+mod batch;
+mod config;
+mod lines;
+mod models;
+mod program;
+mod report;
+mod tokenizer;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use batch::Batch;
+pub use config::{Config, Metadata};
+pub use program::main;
+
+/// A sentence model, in either precision.
+pub trait Encoder {
+    /// The sentences' embeddings, each of length 1, one after another.
+    ///
+    /// # Errors
+    /// If the framework or a layer fails.
+    fn embed(&self, batch: &Batch) -> Result<Vec<f32>>;
+
+    /// The memory that the weights take.
+    fn size_in_bytes(&self) -> usize;
+}
+
+/// How a framework makes, saves and loads its models.
+pub trait Framework {
+    /// The model on the framework's built-in layers.
+    type Float: Encoder + 'static;
+    /// The model with quantized linear layers.
+    type Int8: Encoder + 'static;
+
+    /// Reads the f32 model from a safetensors file.
+    ///
+    /// # Errors
+    /// If the file cannot be read or does not fit `config`.
+    fn load(config: &Config, weights: &Path) -> Result<Self::Float>;
+
+    /// Quantizes the linear layers.
+    ///
+    /// # Errors
+    /// If a weight is not finite.
+    fn quantize(model: &Self::Float) -> Result<Self::Int8>;
+
+    /// Writes `model` and `metadata` to one file.
+    ///
+    /// # Errors
+    /// If writing fails.
+    fn save(model: &Self::Int8, metadata: &Metadata, path: &Path) -> Result<()>;
+
+    /// Reads what [`save`](Self::save) wrote, in any framework.
+    ///
+    /// # Errors
+    /// If the file cannot be read or holds something else.
+    fn open(path: &Path) -> Result<(Self::Int8, Metadata)>;
+}
