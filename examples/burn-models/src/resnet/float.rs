@@ -95,8 +95,7 @@ fn folded_conv(spec: &ConvSpec, weights: &Weights) -> Result<Conv2d> {
     let norm = |part| read(weights, &format!("{}.{part}", spec.norm), [spec.outputs]);
     let factor = norm("weight")? / (norm("running_var")? + NORM_EPSILON).sqrt();
     let bias = norm("bias")? - factor.clone() * norm("running_mean")?;
-    let shape = [spec.outputs, spec.inputs, spec.kernel, spec.kernel];
-    let weight = read(weights, &format!("{}.weight", spec.name), shape)?;
+    let weight = read(weights, &format!("{}.weight", spec.name), spec.shape())?;
     let pad = spec.kernel / 2;
     Ok(Conv2d {
         weight: Param::from_tensor(weight * factor.reshape([spec.outputs, 1, 1, 1])),

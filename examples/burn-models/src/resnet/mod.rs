@@ -13,6 +13,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod calibrate;
 mod float;
 mod quantized;
 
@@ -25,6 +26,11 @@ use quantlane_example_pipelines::classify::Pixels;
 /// A preprocessed photo as a batch of one.
 pub fn input(pixels: Pixels) -> Tensor<4> {
     tensor(pixels.values, pixels.shape)
+}
+
+/// The elements of `tensor`, row-major.
+pub fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
+    tensor.into_data().iter().collect()
 }
 
 fn tensor<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Tensor<D> {

@@ -1,100 +1,36 @@
 //! ResNet in u8, from the first convolution to the pooling.
 
-use burn::tensor::activation::relu;
+use burn::module::Module;
 use burn::tensor::{Int, Tensor};
-use burn_nn::conv::Conv2d;
 use quantlane_burn::{
-    Activation, Calibrator, LayerOptions, Pool2dOptions, QConv2d, QLinear, QParams, Quantized,
-    Result, global_avg_pool2d, max_pool2d, quantized_add,
+    Activation, ModelFile, Pool2dOptions, QConv2d, QLinear, QParams, Quantized, Result,
+    global_avg_pool2d, max_pool2d, quantized_add,
 };
-use quantlane_example_pipelines::classify::Pixels;
-
-use super::float::{ResNet, max_pool};
+use quantlane_example_pipelines::classify::{Architecture, BlockSpec, ConvSpec};
 
 const POOL: Pool2dOptions = Pool2dOptions::new([3, 3])
     .with_stride([2, 2])
     .with_padding([1; 4]);
 
-/// The int8 model.
-#[derive(Clone, Debug)]
+/// The int8 model. It gives the same bits on every CPU, in candle and in Burn.
+#[derive(Module, Debug)]
 pub struct QResNet {
-    stem: QConv2d,
-    blocks: Vec<QBlock>,
-    fc: QLinear,
+    #[module(skip)]
+    pub(super) architecture: Architecture,
+    pub(super) stem: QConv2d,
+    pub(super) blocks: Vec<QBlock>,
+    pub(super) fc: QLinear,
 }
 
-#[derive(Clone, Debug)]
-struct QBlock {
-    branch: Vec<QConv2d>,
-    downsample: Option<QConv2d>,
-    sum: QParams,
+#[derive(Module, Debug)]
+pub(super) struct QBlock {
+    pub(super) branch: Vec<QConv2d>,
+    pub(super) downsample: Option<QConv2d>,
+    #[module(skip)]
+    pub(super) sum: QParams,
 }
 
 impl QResNet {
-    /// Quantizes `model`, with scales that suit the `calibration` photos.
-    ///
-    /// # Errors
-    /// If there is no photo, one is an error, or a weight is not finite.
-    pub fn quantize(
-        model: &ResNet,
-        calibration: impl Iterator<Item = anyhow::Result<Pixels>>,
-    ) -> anyhow::Result<Self> {
-        let mut input = Calibrator::min_max();
-        let mut stem = Probe::new(&model.stem, Activation::Relu)?;
-        let mut blocks = Vec::new();
-        for block in &model.blocks {
-            let mut branch = Vec::new();
-            for (i, conv) in (1..).zip(&block.branch) {
-                let last = i == block.branch.len();
-                branch.push(Probe::new(
-                    conv,
-                    if last {
-                        Activation::None
-                    } else {
-                        Activation::Relu
-                    },
-                )?);
-            }
-            let downsample = block
-                .downsample
-                .as_ref()
-                .map(|conv| Probe::new(conv, Activation::None));
-            blocks.push((branch, downsample.transpose()?, Calibrator::min_max()));
-        }
-        for pixels in calibration {
-            let x = super::input(pixels?);
-            input.observe(x.clone())?;
-            let mut x = max_pool(stem.forward(x)?);
-            for (branch, downsample, sum) in &mut blocks {
-                let y = branch
-                    .iter_mut()
-                    .try_fold(x.clone(), |y, conv| conv.forward(y))?;
-                let shortcut = downsample
-                    .as_mut()
-                    .map_or(Ok(x.clone()), |conv| conv.forward(x))?;
-                x = relu(y + shortcut);
-                sum.observe(x.clone())?;
-            }
-        }
-        let stem = stem.finish()?;
-        let options = stem.options().with_input(input.params()?);
-        let blocks = blocks.into_iter().map(|(branch, downsample, sum)| {
-            Ok(QBlock {
-                branch: branch
-                    .into_iter()
-                    .map(Probe::finish)
-                    .collect::<Result<_>>()?,
-                downsample: downsample.map(Probe::finish).transpose()?,
-                sum: sum.params()?,
-            })
-        });
-        Ok(Self {
-            stem: stem.with_options(options)?,
-            blocks: blocks.collect::<Result<_>>()?,
-            fc: QLinear::from_float(&model.fc)?,
-        })
-    }
-
     /// The logits, `[n, classes]`, of normalized photos, `[n, 3, h, w]`.
     ///
     /// # Errors
@@ -105,6 +41,57 @@ impl QResNet {
             x = block.forward(x)?;
         }
         self.fc.forward(global_avg_pool2d(x)?.flatten::<2>(1, 3))
+    }
+
+    /// The memory that the packed weights take.
+    pub fn size_in_bytes(&self) -> usize {
+        let convs = self
+            .blocks
+            .iter()
+            .flat_map(QBlock::convs)
+            .chain([&self.stem]);
+        convs.map(QConv2d::size_in_bytes).sum::<usize>() + self.fc.size_in_bytes()
+    }
+
+    /// The model as a file, to which more can be added before it is saved.
+    ///
+    /// # Errors
+    /// If two layers have the same name.
+    pub fn to_file(&self) -> anyhow::Result<ModelFile> {
+        let mut file = ModelFile::new();
+        file.insert_text("architecture", &self.architecture.to_json()?)?;
+        file.insert_conv2d(&self.architecture.stem.name, &self.stem)?;
+        for (spec, block) in self.architecture.blocks.iter().zip(&self.blocks) {
+            for (spec, conv) in spec
+                .branch
+                .iter()
+                .chain(&spec.downsample)
+                .zip(block.convs())
+            {
+                file.insert_conv2d(&spec.name, conv)?;
+            }
+            file.insert_params(&spec.name, block.sum)?;
+        }
+        file.insert_linear("fc", &self.fc)?;
+        Ok(file)
+    }
+
+    /// The model that [`to_file`](Self::to_file) stored, in either framework.
+    ///
+    /// # Errors
+    /// If `file` holds something else.
+    pub fn from_file(file: &ModelFile) -> anyhow::Result<Self> {
+        let architecture = Architecture::from_json(file.text("architecture")?)?;
+        let blocks = architecture
+            .blocks
+            .iter()
+            .map(|spec| QBlock::from_file(spec, file));
+        Ok(Self {
+            stem: file.conv2d(&architecture.stem.name)?,
+            blocks: blocks.collect::<Result<_>>()?,
+            fc: file.linear("fc")?,
+            architecture,
+        })
     }
 }
 
@@ -120,27 +107,17 @@ impl QBlock {
         };
         quantized_add(y, shortcut, self.sum, Activation::Relu)
     }
-}
 
-struct Probe(QConv2d, Calibrator);
-
-impl Probe {
-    fn new(conv: &Conv2d, activation: Activation) -> Result<Self> {
-        let options = LayerOptions::new().with_activation(activation);
-        Ok(Self(
-            QConv2d::from_float(conv)?.with_options(options)?,
-            Calibrator::min_max(),
-        ))
+    fn convs(&self) -> impl Iterator<Item = &QConv2d> {
+        self.branch.iter().chain(&self.downsample)
     }
 
-    fn forward(&mut self, x: Tensor<4>) -> Result<Tensor<4>> {
-        let y = self.0.forward(x)?;
-        self.1.observe(y.clone())?;
-        Ok(y)
-    }
-
-    fn finish(self) -> Result<QConv2d> {
-        let options = self.0.options().with_output(self.1.params()?);
-        self.0.with_options(options)
+    fn from_file(spec: &BlockSpec, file: &ModelFile) -> Result<Self> {
+        let conv = |spec: &ConvSpec| file.conv2d(&spec.name);
+        Ok(Self {
+            branch: spec.branch.iter().map(conv).collect::<Result<_>>()?,
+            downsample: spec.downsample.as_ref().map(conv).transpose()?,
+            sum: file.params(&spec.name)?,
+        })
     }
 }

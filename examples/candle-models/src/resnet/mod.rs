@@ -13,6 +13,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod calibrate;
 mod float;
 mod quantized;
 

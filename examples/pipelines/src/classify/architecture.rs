@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use quantlane::Conv2dOptions;
 use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,20 @@ pub struct ConvSpec {
     pub stride: usize,
 }
 
+impl ConvSpec {
+    /// The shape of the weights.
+    pub fn shape(&self) -> [usize; 4] {
+        [self.outputs, self.inputs, self.kernel, self.kernel]
+    }
+
+    /// The stride and the padding, for a quantized layer.
+    pub fn options(&self) -> Conv2dOptions {
+        Conv2dOptions::new()
+            .with_stride([self.stride; 2])
+            .with_padding([self.kernel / 2; 4])
+    }
+}
+
 impl Architecture {
     /// Reads the depth, widths and kind of block from a safetensors file.
     ///
@@ -68,6 +83,22 @@ impl Architecture {
         Shapes(shapes.collect())
             .into_architecture()
             .with_context(|| format!("{path:?} is not a plain ResNet in timm's layout"))
+    }
+
+    /// The text that a saved model keeps.
+    ///
+    /// # Errors
+    /// As [`serde_json::to_string`].
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string(self)?)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    ///
+    /// # Errors
+    /// If `json` is something else.
+    pub fn from_json(json: &str) -> Result<Self> {
+        Ok(serde_json::from_str(json)?)
     }
 }
 

@@ -1,19 +1,44 @@
-//! The photos that set a quantized model's scales.
+//! The photos that set a quantized model's scales, and the room left above what they reach.
 
 use anyhow::Result;
 use image::imageops;
 use quantlane_example_support::photo::SAMPLES;
 
-use super::{Pixels, Preprocess};
+use super::{BlockSpec, Pixels, Preprocess};
 
-/// Crops of the embedded photos, made one at a time.
+/// The squares cut from each embedded photo: their side in percent of its shorter one, and their
+/// place in percent of the room that leaves across and down.
+const CROPS: [[u32; 3]; 4] = [[100, 50, 50], [80, 0, 0], [60, 100, 100], [40, 50, 25]];
+
+/// Crops of the embedded photos at several scales, every other one mirrored, made one at a time.
 pub fn default_calibration(preprocess: &Preprocess) -> impl Iterator<Item = Result<Pixels>> {
     SAMPLES.iter().flat_map(move |sample| {
-        [1, 2].into_iter().map(move |zoom| {
-            let photo = sample.decode()?;
-            let (width, height) = (photo.width() / zoom, photo.height() / zoom);
-            let crop = imageops::crop_imm(&photo, 0, 0, width, height);
-            Ok(preprocess.apply(&crop.to_image()))
-        })
+        CROPS
+            .iter()
+            .enumerate()
+            .map(move |(i, [side, across, down])| {
+                let photo = sample.decode()?;
+                let side = photo.width().min(photo.height()) * side / 100;
+                let left = (photo.width() - side) * across / 100;
+                let top = (photo.height() - side) * down / 100;
+                let mut crop = imageops::crop_imm(&photo, left, top, side, side).to_image();
+                if i % 2 == 1 {
+                    imageops::flip_horizontal_in_place(&mut crop);
+                }
+                Ok(preprocess.apply(&crop))
+            })
     })
+}
+
+/// How many times wider than what calibration saw the ranges of `block` should be.
+///
+/// Any photo has the edges and textures that the first stages answer to. The last stage answers to
+/// whole objects, which a few photos mostly lack, so its largest values are still to come; and
+/// clipping those costs far more than coarser steps do.
+pub fn headroom(block: &BlockSpec) -> f32 {
+    if block.name.starts_with("layer4.") {
+        1.5
+    } else {
+        1.0
+    }
 }

@@ -2,8 +2,15 @@
 
 mod architecture;
 mod calibration;
+mod card;
+mod photos;
 mod preprocess;
+mod program;
+mod report;
+mod rounding;
 
 pub use architecture::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
-pub use calibration::default_calibration;
+pub use calibration::{default_calibration, headroom};
 pub use preprocess::{Pixels, Preprocess};
+pub use program::{Framework, main};
+pub use rounding::round_filters;

@@ -1,0 +1,80 @@
+//! From logits to what is printed.
+
+use std::fmt::{self, Display};
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::card::Card;
+use crate::cli::Costs;
+
+const SHOWN: usize = 5;
+
+/// One photo's best classes, best first, and their probabilities.
+#[derive(Serialize)]
+pub(super) struct Answer<'a> {
+    input: &'a str,
+    classes: Vec<usize>,
+    scores: Vec<f32>,
+}
+
+impl<'a> Answer<'a> {
+    pub(super) fn new(input: &'a str, logits: &[f32]) -> Result<Self> {
+        ensure!(
+            !logits.is_empty() && logits.iter().all(|logit| logit.is_finite()),
+            "the model's output for {input:?} is not finite: its weights are damaged"
+        );
+        let mut classes: Vec<_> = (0..logits.len()).collect();
+        classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        classes.truncate(SHOWN);
+        let odds = |class: usize| f64::from(logits[class] - logits[classes[0]]).exp();
+        let total: f64 = (0..logits.len()).map(odds).sum();
+        let scores = classes.iter().map(|&class| (odds(class) / total) as f32);
+        Ok(Self {
+            input,
+            scores: scores.collect(),
+            classes,
+        })
+    }
+
+    pub(super) fn write_json(&self, mut out: impl Write) -> Result<()> {
+        Ok(writeln!(out, "{}", serde_json::to_string(self)?)?)
+    }
+
+    pub(super) fn write_text(&self, mut out: impl Write, card: &Card) -> Result<()> {
+        writeln!(out, "{}", self.input)?;
+        for (&class, score) in self.classes.iter().zip(&self.scores) {
+            writeln!(out, "{:7.2}%  {}", score * 100.0, card.name(class))?;
+        }
+        Ok(())
+    }
+}
+
+/// What `--compare` has found so far.
+#[derive(Default)]
+pub(super) struct Comparison {
+    pub(super) costs: Costs,
+    agreed: usize,
+}
+
+impl Comparison {
+    pub(super) fn add(&mut self, int8: &Answer, f32: &Answer) {
+        self.costs.inputs += 1;
+        self.agreed += usize::from(int8.classes[0] == f32.classes[0]);
+    }
+}
+
+impl Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (agreed, inputs) = (self.agreed, self.costs.inputs);
+        if inputs > 0 {
+            let share = 100.0 * agreed as f64 / inputs as f64;
+            writeln!(
+                f,
+                "agreement  int8 picks f32's class for {agreed} of {inputs} ({share:.1}%)"
+            )?;
+        }
+        self.costs.fmt(f)
+    }
+}
