@@ -1,14 +1,17 @@
-"""Writes the graphs that `scripts/compare` gives to ONNX Runtime. Usage: compare_graphs.py FOLDER
+"""Writes a graph that `scripts/compare` gives to ONNX Runtime, unless it is up to date.
+
+Usage: compare_graphs.py FOLDER/NAME.onnx
 
 The constants match the benchmark's, which fails if the answers differ.
 """
 
+import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 F32, U8, I32, I64 = TensorProto.FLOAT, TensorProto.UINT8, TensorProto.INT32, TensorProto.INT64
 OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
@@ -46,13 +49,42 @@ def ops() -> Iterator[GraphProto]:
         yield single(helper.make_node(operator, list(inputs), ["y"], reduction="add"), inputs, F32)
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for graph in ops():
-        # onnx defaults to its newest format, which ONNX Runtime may not read yet.
-        model = helper.make_model(graph, opset_imports=OPSETS, ir_version=10)
-        onnx.checker.check_model(model)
-        onnx.save(model, folder / f"{graph.name}.onnx")
+def build(name: str) -> ModelProto:
+    # The models' imports are slow, so each waits until it is needed.
+    match name.split("-", 1):
+        case ["resnet18" | "resnet50" as architecture, "f32" | "int8" | "int8-exact" as form]:
+            import compare_resnet
+
+            if form == "f32":
+                return compare_resnet.in_f32(architecture)
+            return compare_resnet.in_int8(architecture, exact=form == "int8-exact")
+        case ["minilm", form]:
+            import compare_minilm
+
+            return {
+                "f32": compare_minilm.in_f32,
+                "int8-published": compare_minilm.published_int8,
+                "int8-optimized": compare_minilm.optimized_int8,
+            }[form]()
+    graph = {graph.name: graph for graph in ops()}[name]
+    # onnx defaults to its newest format, which ONNX Runtime may not read yet.
+    model = helper.make_model(graph, opset_imports=OPSETS, ir_version=10)
+    onnx.checker.check_model(model)
+    return model
+
+
+def main(path: Path) -> None:
+    # A change of requirements reinstalls every package, so onnx's date stands for them all.
+    sources = [*Path(__file__).parent.glob("compare_*.py"), Path(onnx.__file__)]
+    if path.exists() and all(path.stat().st_mtime > file.stat().st_mtime for file in sources):
+        return
+    # The quantizer's advice does not apply to these graphs.
+    logging.disable(logging.WARNING)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # An interrupted run must not leave half a graph to be taken for a whole one.
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(build(path.stem).SerializeToString())
+    partial.replace(path)
 
 
 if __name__ == "__main__":

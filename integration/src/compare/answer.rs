@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 /// A result, row-major. f64 holds every value of the types that are measured.
+#[derive(Clone)]
 pub struct Answer {
     pub shape: Vec<usize>,
     pub values: Vec<f64>,

@@ -12,6 +12,7 @@ use quantlane_example_support::timing::{Pace, race};
 use serde::Serialize;
 
 use crate::answer::{Answer, Tolerance};
+use crate::reference::{Fidelity, Reference};
 use crate::threads;
 
 /// The untimed call leaves a contender's own data in the caches.
@@ -30,6 +31,9 @@ const SEVERAL_THREADS: Pace = Pace {
     warm_up: Some(Duration::from_millis(8)),
     ..Pace::QUICK
 };
+
+/// One call of a model outlasts a turn, so the usual budget would give few rounds.
+const MODEL_BUDGET: Duration = Duration::from_secs(3);
 
 /// What names a row.
 #[derive(Serialize)]
@@ -122,10 +126,38 @@ pub struct Field {
     pub ours: Contender,
     /// The peer's ways to the result. The fastest counts.
     pub theirs: Vec<Contender>,
+    /// How far the peer may be from us, or our f32 model from the `reference` if there is one.
     pub tolerance: Tolerance,
-    /// The bytes that one call must read and write.
-    pub bytes: usize,
+    /// The bytes that one call must read and write, which for a model is not defined.
+    pub bytes: Option<usize>,
     pub layer: Option<Layer>,
+    pub reference: Option<Reference>,
+}
+
+impl Field {
+    fn check(&self) -> Result<()> {
+        if let Some(reference) = &self.reference {
+            reference.check_float(self.tolerance)?;
+            return self.contenders().try_for_each(|contender| {
+                reference
+                    .check(contender.answer()?)
+                    .with_context(|| format!("{:?} strays from f32", contender.way))
+            });
+        }
+        for peer in self.theirs.iter().filter(|peer| !peer.may_saturate) {
+            if let Some(theirs) = &peer.answer {
+                let ours = self.ours.answer()?;
+                ours.check(theirs, self.tolerance)
+                    .with_context(|| format!("{:?} disagrees", peer.way))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ours comes first.
+    fn contenders(&self) -> impl Iterator<Item = &Contender> {
+        std::iter::once(&self.ours).chain(&self.theirs)
+    }
 }
 
 /// The size of a product with packed weights.
@@ -154,9 +186,11 @@ pub struct Measurement {
     pub seconds: f64,
     pub peer_seconds: f64,
     pub peer_way: &'static str,
-    pub bytes: usize,
+    pub bytes: Option<usize>,
     #[serde(flatten)]
     pub layer: Option<LayerFigures>,
+    #[serde(flatten)]
+    pub fidelity: Option<Fidelity>,
 }
 
 /// A row that has not been set up yet, and so costs nothing to skip.
@@ -174,19 +208,18 @@ impl Case {
     /// Sets the row up, checks the answers, and runs the race.
     pub fn measure(&self) -> Result<Measurement> {
         let field = (self.set_up)()?;
-        for peer in field.theirs.iter().filter(|peer| !peer.may_saturate) {
-            if let Some(theirs) = &peer.answer {
-                let ours = field.ours.answer()?;
-                ours.check(theirs, field.tolerance)
-                    .with_context(|| format!("{:?} disagrees", peer.way))?;
-            }
-        }
-        let pace = match self.label.threads {
+        field.check()?;
+        let mut pace = match self.label.threads {
             1 => ONE_THREAD,
             _ => SEVERAL_THREADS,
         };
-        let contenders = std::iter::once(&field.ours).chain(&field.theirs);
-        let calls: Vec<_> = contenders.map(|contender| &*contender.call).collect();
+        if field.reference.is_some() {
+            pace.budget = MODEL_BUDGET;
+        }
+        let calls: Vec<_> = field
+            .contenders()
+            .map(|contender| &*contender.call)
+            .collect();
         let mut times = race(pace, &calls)?;
         let ours = times.remove(0);
         let (peer, theirs) = std::iter::zip(&field.theirs, times)
@@ -201,6 +234,9 @@ impl Case {
                 peer_wrong_share: answer.share_differing(peer.answer()?, field.tolerance),
             })
         };
+        let fidelity = |reference: Reference| -> Result<_> {
+            Ok(reference.fidelity(field.ours.answer()?, peer.answer()?))
+        };
         Ok(Measurement {
             speedup: ours.speedup_over(&theirs),
             seconds: ours.median(),
@@ -208,6 +244,7 @@ impl Case {
             peer_way: peer.way,
             bytes: field.bytes,
             layer: field.layer.map(figures).transpose()?,
+            fidelity: field.reference.map(fidelity).transpose()?,
         })
     }
 }

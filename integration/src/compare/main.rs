@@ -4,8 +4,10 @@
 mod answer;
 mod harness;
 mod layers;
+mod models;
 mod onnx;
 mod ops;
+mod reference;
 mod report;
 mod threads;
 mod ways;
@@ -56,6 +58,8 @@ enum Group {
     Ops,
     /// The int8 products and layers
     Layers,
+    /// ResNet and MiniLM, on their published weights
+    Models,
 }
 
 impl Arguments {
@@ -67,8 +71,9 @@ impl Arguments {
         let cases = groups.iter().flat_map(|group| match group {
             Group::Ops if self.sweep => ops::sweep(),
             Group::Ops => ops::cases(),
-            Group::Layers if self.sweep => Vec::new(),
+            Group::Layers | Group::Models if self.sweep => Vec::new(),
             Group::Layers => layers::cases(),
+            Group::Models => models::cases(),
         });
         cases
             .filter(|case| case.label.to_string().contains(&self.filter))

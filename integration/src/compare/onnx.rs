@@ -1,7 +1,7 @@
 //! ONNX Runtime as a peer, at its best settings.
 //!
-//! `ORT_DYLIB_PATH` names its shared library, `QUANTLANE_GRAPHS` the folder that
-//! `scripts/compare_graphs.py` wrote, and `QUANTLANE_PYTHON` a Python that has `onnx`.
+//! `ORT_DYLIB_PATH` names its shared library, `QUANTLANE_GRAPHS` the folder that keeps graphs
+//! between runs, and `QUANTLANE_PYTHON` a Python that can run `scripts/compare_graphs.py`.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -29,9 +29,17 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Loads `name.onnx`.
+    /// Loads `name.onnx`, which is written first if it is missing or out of date.
     pub fn load(name: &'static str, threads: usize) -> Result<Self> {
+        const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/compare_graphs.py");
         let path = Path::new(&setting("QUANTLANE_GRAPHS")?).join(format!("{name}.onnx"));
+        let status = Command::new(setting("QUANTLANE_PYTHON")?)
+            .arg(SCRIPT)
+            .arg(&path)
+            // Standard output is for the rows alone.
+            .stdout(std::io::stderr())
+            .status()?;
+        ensure!(status.success(), "cannot write {path:?}");
         let model = std::fs::read(&path).with_context(|| format!("cannot read {path:?}"))?;
         Self::new(name, &model, threads)
     }

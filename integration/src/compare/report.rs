@@ -51,7 +51,11 @@ impl fmt::Display for Row<'_> {
             &size,
             &wrong,
             &format!("{} ({})", label.peer, measurement.peer_way),
-        ]))
+        ]))?;
+        match &measurement.fidelity {
+            Some(fidelity) => write!(f, "\n    {fidelity}"),
+            None => Ok(()),
+        }
     }
 }
 

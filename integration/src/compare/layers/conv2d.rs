@@ -169,7 +169,8 @@ impl Conv2d {
             ours,
             theirs: vec![theirs],
             tolerance: ONE_CODE,
-            bytes: self.x.len() + self.codes.len() + results,
+            bytes: Some(self.x.len() + self.codes.len() + results),
+            reference: None,
             layer: Some(Layer {
                 macs: results * geometry.depth(),
                 weights: self.codes.len(),

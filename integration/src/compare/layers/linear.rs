@@ -115,8 +115,9 @@ impl Linear {
             ours,
             theirs,
             tolerance: Tolerance::Absolute(bound),
-            bytes: k * n + (m * k + n + m * n) * size_of::<f32>(),
+            bytes: Some(k * n + (m * k + n + m * n) * size_of::<f32>()),
             layer: Some(self.size.layer(packed_bytes)),
+            reference: None,
         }
     }
 

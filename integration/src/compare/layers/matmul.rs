@@ -130,8 +130,9 @@ impl Matmul {
             ours,
             theirs,
             tolerance: Tolerance::Exact,
-            bytes: m * k + k * n + m * n * size_of::<i32>(),
+            bytes: Some(m * k + k * n + m * n * size_of::<i32>()),
             layer: Some(layer),
+            reference: None,
         })
     }
 

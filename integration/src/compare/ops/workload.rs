@@ -150,8 +150,9 @@ impl Workload {
             ours,
             theirs,
             tolerance,
-            bytes: self.bytes(),
+            bytes: Some(self.bytes()),
             layer: None,
+            reference: None,
         }
     }
 }

@@ -1,0 +1,124 @@
+//! MiniLM, from the tokens of one text to its pooled embedding.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Error, Result, ensure};
+use burn::tensor::Device;
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
+use quantlane_example_pipelines::hub::Source;
+use tokenizers::{Tokenizer, TruncationParams};
+
+use super::{Graphs, Ours, Workload};
+use crate::answer::Answer;
+use crate::harness::Contender;
+use crate::onnx::Graph;
+
+/// Prose, since random tokens would not give the activations that real text does.
+const TEXT: &str = "The ferry left the harbour before dawn, carrying mail, flour and a dozen \
+    passengers to the outer islands. By noon the wind had turned, and the captain chose the \
+    longer route behind the reef. Nobody complained. A teacher marked essays in the cabin, two \
+    farmers argued about the price of wool, and a child counted seals from the rail. When the \
+    lighthouse came into view, the crew began to stack the crates near the ramp, because the \
+    tide would allow them only twenty minutes at the pier. The whole village was waiting there \
+    with carts and bicycles, as it had every Thursday for forty years, and the postmaster was \
+    already asking whether anyone had remembered his newspapers and the spare parts for his stove.";
+
+#[derive(Clone, Copy)]
+pub struct MiniLm {
+    /// Counting the two special ones.
+    pub tokens: usize,
+}
+
+fn file(name: &str) -> Result<PathBuf> {
+    Source::resolve("sentence-transformers/all-MiniLM-L6-v2")?.file(name)
+}
+
+fn config() -> Result<Config> {
+    Config::load(file("config.json")?)
+}
+
+impl MiniLm {
+    fn ids(self) -> Result<Vec<u32>> {
+        let encode = |path| {
+            let mut tokenizer = Tokenizer::from_file(path)?;
+            tokenizer
+                .with_padding(None)
+                .with_truncation(Some(TruncationParams {
+                    max_length: self.tokens,
+                    ..TruncationParams::default()
+                }))?;
+            tokenizer.encode(TEXT, true)
+        };
+        let tokens = encode(file("tokenizer.json")?).map_err(Error::from_boxed)?;
+        ensure!(tokens.len() == self.tokens, "the text is too short");
+        Ok(tokens.get_ids().to_vec())
+    }
+
+    fn ours(self, int8: impl Encoder + 'static, float: impl Encoder + 'static) -> Result<Ours> {
+        let batch = Rc::new(Batch::pack(&[self.ids()?], &config()?)?);
+        Ok(Ours {
+            int8: contender("quantlane", int8, Rc::clone(&batch))?,
+            float: contender("f32", float, batch)?,
+        })
+    }
+}
+
+fn contender(
+    way: &'static str,
+    model: impl Encoder + 'static,
+    batch: Rc<Batch>,
+) -> Result<Contender> {
+    let export = |embedding: Vec<f32>| Ok(Answer::new(&[1, embedding.len()], &embedding));
+    Contender::new(way, move || model.embed(&batch), export)
+}
+
+impl Workload for MiniLm {
+    // The embedding has length 1, and only the order of the sums differs.
+    const F32_TOLERANCE: f32 = 1e-5;
+    // The published int8 file averages about 0.99.
+    const MIN_COSINE: f64 = 0.98;
+    const CLASSIFIES: bool = false;
+
+    fn op(self) -> &'static str {
+        "minilm"
+    }
+
+    fn case(self) -> String {
+        format!("{} tokens", self.tokens)
+    }
+
+    fn in_candle(self) -> Result<Ours> {
+        use candle_models::bert::{Bert, QBert};
+
+        let float = Bert::load(&config()?, file("model.safetensors")?)?;
+        self.ours(QBert::from_float(&float)?, float)
+    }
+
+    fn in_burn(self) -> Result<Ours> {
+        use burn_models::bert::{Bert, QBert};
+
+        let float = Bert::load(&config()?, file("model.safetensors")?, &Device::flex())?;
+        self.ours(QBert::from_float(&float)?, float)
+    }
+
+    fn graphs(self) -> Graphs {
+        Graphs {
+            float: "minilm-f32",
+            peers: &[(
+                "onnxruntime",
+                &["minilm-int8-published", "minilm-int8-optimized"],
+            )],
+        }
+    }
+
+    fn in_onnxruntime(self, graph: &'static str, threads: usize) -> Result<Contender> {
+        let ids = Vec::from_iter(self.ids()?.into_iter().map(i64::from));
+        let shape = [1, self.tokens];
+        Graph::load(graph, threads)?
+            .input("input_ids", &shape, &ids)?
+            .input("attention_mask", &shape, &vec![1i64; self.tokens])?
+            .input("token_type_ids", &shape, &vec![0i64; self.tokens])?
+            .contender::<f32>(&[1, config()?.hidden_size])
+    }
+}
