@@ -1,7 +1,7 @@
 //! Photos as upright 8-bit RGB, from a file or from the embedded samples.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Cursor, Seek};
+use std::io::{BufRead, BufReader, Cursor, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -54,10 +54,15 @@ pub fn open(path: &Path) -> Result<RgbImage> {
 /// # Errors
 /// If the data is none of those, is damaged, or has no pixels or more than [`MAX_PIXELS`].
 pub fn decode(data: impl BufRead + Seek) -> Result<RgbImage> {
-    let reader = ImageReader::new(data).with_guessed_format()?;
+    let mut reader = ImageReader::new(data).with_guessed_format()?;
     let Some(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP) = reader.format() else {
         bail!("it is not a JPEG, PNG or WebP image");
     };
+    if reader.format() == Some(ImageFormat::Jpeg) {
+        let mut data = reader.into_inner();
+        check_jpeg_is_whole(&mut data)?;
+        reader = ImageReader::with_format(data, ImageFormat::Jpeg);
+    }
     let mut decoder = reader.into_decoder().map_err(flatten)?;
     let (width, height) = decoder.dimensions();
     let pixels = u64::from(width) * u64::from(height);
@@ -75,6 +80,30 @@ pub fn decode(data: impl BufRead + Seek) -> Result<RgbImage> {
     } else {
         image.into_rgb8()
     })
+}
+
+/// The JPEG decoder paints the missing part of a file grey, and says nothing. So this looks for the
+/// marker that ends the image, and then goes back to where it began.
+fn check_jpeg_is_whole(data: &mut (impl BufRead + Seek)) -> Result<()> {
+    const END_OF_IMAGE: u8 = 0xd9;
+    let start = data.stream_position()?;
+    loop {
+        data.skip_until(0xff)?;
+        match data.fill_buf()?.first() {
+            None => bail!("it is cut short"),
+            Some(&END_OF_IMAGE) => break,
+            // Tables and metadata may hold any bytes, even a thumbnail with an end of its own.
+            Some(0xc0..=0xcf | 0xda..=0xfe) => {
+                let mut header = [0; 3];
+                data.read_exact(&mut header).context("it is cut short")?;
+                let length = u16::from_be_bytes([header[1], header[2]]);
+                data.seek_relative(length.saturating_sub(2).into())?;
+            }
+            Some(_) => {}
+        }
+    }
+    data.seek(SeekFrom::Start(start))?;
+    Ok(())
 }
 
 /// An image error prints its cause and also returns it, so a chain would say everything twice.

@@ -70,3 +70,18 @@ fn a_header_past_the_limit_is_refused() {
     let error = decode(Cursor::new(file)).unwrap_err().to_string();
     assert_eq!(error, "60000x60000 is past the limit of 64000000 pixels");
 }
+
+#[test]
+fn a_jpeg_may_run_on_but_not_stop_short() {
+    let plain = encode(GrayImage::from_pixel(64, 64, Luma([7])), ImageFormat::Jpeg);
+    // A metadata segment that holds an end marker, as one with a thumbnail does.
+    let file = [&plain[..2], b"\xff\xe1\0\x04\xff\xd9", &plain[2..]].concat();
+    assert_eq!(
+        first_pixel(&[&file[..], b"\xff\xda video"].concat()),
+        [7; 3]
+    );
+    for len in 3..file.len() {
+        let error = decode(Cursor::new(&file[..len])).unwrap_err();
+        assert_eq!(error.to_string(), "it is cut short", "{len} bytes");
+    }
+}
