@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_core::{DType, Device, Module, Result, Tensor, bail};
 use candle_nn::{Conv2d, Conv2dConfig, Linear, VarBuilder};
 use quantlane_example_pipelines::classify::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
 
@@ -25,7 +25,7 @@ impl ResNet {
     /// Loads a safetensors checkpoint, which also gives the depth and the kind of block.
     ///
     /// # Errors
-    /// As [`Architecture::read`].
+    /// As [`Architecture::read`], and if a weight is not finite.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let architecture = Architecture::read(path)?;
         let bytes = std::fs::read(path)?;
@@ -101,8 +101,18 @@ fn folded_conv(spec: &ConvSpec, vb: &VarBuilder) -> Result<Conv2d> {
     let (inputs, outputs) = (spec.inputs, spec.outputs);
     let conv = candle_nn::conv2d_no_bias(inputs, outputs, spec.kernel, config, vb.pp(&spec.name))?;
     let norm = candle_nn::batch_norm(outputs, NORM_EPSILON, vb.pp(&spec.norm))?;
-    // The running statistics are variables, so the folded layer would record a graph on each call.
     let folded = conv.absorb_bn(&norm)?;
+    // candle's ReLU turns NaN into zero, so damaged weights would give answers that look sound.
+    for tensor in [folded.weight()].into_iter().chain(folded.bias()) {
+        if !tensor.sum_all()?.to_scalar::<f32>()?.is_finite() {
+            bail!(
+                "{} or {} has a weight that is not finite",
+                spec.name,
+                spec.norm
+            );
+        }
+    }
+    // The running statistics are variables, so the folded layer would record a graph on each call.
     let bias = folded.bias().map(Tensor::detach);
     Ok(Conv2d::new(folded.weight().detach(), bias, config))
 }

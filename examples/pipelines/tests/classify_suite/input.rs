@@ -1,0 +1,117 @@
+//! Photos and folders as people have them.
+
+use std::fs;
+
+use image::{DynamicImage, Rgb, RgbImage};
+
+use super::{Sandbox, photo};
+
+#[test]
+fn arguments_keep_their_order_and_folders_are_sorted() {
+    let sandbox = Sandbox::new();
+    for name in [
+        "b.JPG",
+        "c.webp",
+        "a/z.jpeg",
+        "a/y.PNG",
+        ".thumbnails/x.png",
+    ] {
+        sandbox.save(&format!("album/{name}"), &photo(0));
+    }
+    for name in ["notes.txt", "._b.JPG"] {
+        fs::write(sandbox.path(&format!("album/{name}")), "no photo").unwrap();
+    }
+    fs::copy(sandbox.path("photos/0.png"), sandbox.path("bare")).unwrap();
+    assert_eq!(
+        sandbox.classify("bare album photos/1.png").quiet().inputs(),
+        [
+            "bare",
+            "album/a/y.PNG",
+            "album/a/z.jpeg",
+            "album/b.JPG",
+            "album/c.webp",
+            "photos/1.png"
+        ]
+    );
+}
+
+#[test]
+fn bad_inputs_are_named_and_the_rest_go_on() {
+    let sandbox = Sandbox::new();
+    for name in ["cut.png", "cut.jpg", "cut.webp"] {
+        let name = format!("mixed/{name}");
+        sandbox.save(&name, &photo(0));
+        let bytes = fs::read(sandbox.path(&name)).unwrap();
+        fs::write(sandbox.path(&name), &bytes[..bytes.len() * 3 / 4]).unwrap();
+    }
+    fs::write(sandbox.path("mixed/empty.jpg"), "").unwrap();
+    fs::write(sandbox.path("mixed/phone.HEIC"), "\0\0\0\x18ftypheic").unwrap();
+    sandbox.save("mixed/whole.png", &photo(0));
+    fs::create_dir(sandbox.path("vacant")).unwrap();
+
+    let outcome = sandbox.classify("missing.jpg mixed vacant photos/1.png");
+    assert_eq!(outcome.inputs(), ["mixed/whole.png", "photos/1.png"]);
+    assert_eq!(outcome.status, Some(1));
+    let causes = [
+        "missing.jpg",
+        "cut.jpg",
+        "cut.png",
+        "cut.webp",
+        "empty.jpg",
+        "phone.HEIC",
+        "vacant",
+        "7 inputs were skipped",
+    ];
+    assert_eq!(outcome.stderr.lines().count(), causes.len(), "{outcome:?}");
+    for (line, cause) in outcome.stderr.lines().zip(causes) {
+        assert!(line.contains(cause), "{outcome:?}");
+    }
+
+    let outcome = sandbox.run("--model model --calibrate mixed --json photos/1.png");
+    assert_eq!((outcome.status, outcome.answers().len()), (Some(1), 1));
+    let outcome = sandbox.run("--model model --calibrate vacant");
+    assert_eq!(outcome.status, Some(1));
+    assert!(
+        outcome.stderr.contains("no photo to calibrate on"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn only_the_middle_counts_whatever_the_shape_and_colour_type() {
+    let sandbox = Sandbox::new();
+    let grey = Rgb([90; 3]);
+    let dot = DynamicImage::from(RgbImage::from_pixel(1, 1, grey));
+    dot.save(sandbox.path("same/dot.png")).unwrap();
+    dot.to_luma16().save(sandbox.path("same/deep.png")).unwrap();
+    dot.to_rgba8()
+        .save(sandbox.path("same/alpha.webp"))
+        .unwrap();
+    // Resized whole, a strip would take some 5 GB.
+    let length = 1_000_000_u32;
+    let shade = |at: u32| {
+        if at.abs_diff(length / 2) < 4 {
+            grey
+        } else {
+            Rgb([255, 0, 0])
+        }
+    };
+    sandbox.save(
+        "same/wide.png",
+        &RgbImage::from_fn(length, 1, |x, _| shade(x)),
+    );
+    sandbox.save(
+        "same/tall.png",
+        &RgbImage::from_fn(1, length, |_, y| shade(y)),
+    );
+
+    let answers = sandbox.classify("photos/0.png same").quiet().answers();
+    let [other, same @ ..] = &answers[..] else {
+        panic!("no answers")
+    };
+    assert_eq!(same.len(), 5);
+    assert_ne!(same[0].scores, other.scores);
+    for answer in same {
+        assert_eq!(answer.scores, same[0].scores, "{}", answer.input);
+    }
+}
