@@ -147,8 +147,9 @@ impl Search {
                 // As bytes, which AVX2 gathers into a mask in one instruction.
                 let over: i8x32<S> = $sum.abs().simd_gt($room).to_vector().bitcast();
                 let faults = over.simd_lt(0).to_bitmask().count_ones();
-                if $negated & fixed == 0 {
-                    faults << 4 | $negated
+                let negated: u32 = $negated;
+                if negated & fixed == 0 {
+                    faults << 4 | negated
                 } else {
                     u32::MAX
                 }

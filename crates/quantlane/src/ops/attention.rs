@@ -211,12 +211,12 @@ fn multiply<S: Simd>(
         let mut sums = [[f32x8::splat(simd, 0.0); 4]; ROWS];
         for k in 0..depth {
             let (b, a) = (&b[k * blocks + block], [a0[k], a1[k], a2[k]]);
-            for i in 0..4 {
+            let _ = four!(|i| {
                 let b: f32x8<S> = load(simd, b, i);
-                for row in 0..ROWS {
-                    sums[row][i] = b.mul_add_precise(a[row], sums[row][i]);
+                for (sums, a) in sums.iter_mut().zip(a) {
+                    sums[i] = b.mul_add_precise(a, sums[i]);
                 }
-            }
+            });
         }
         for (row, sums) in sums.into_iter().enumerate() {
             let _ = four!(|i| store(sums[i] * factors[row], &mut out[row * blocks + block], i));
