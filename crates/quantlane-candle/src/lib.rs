@@ -57,7 +57,7 @@ mod threads;
 pub use calibrator::Calibrator;
 pub use error::error_kind;
 pub use file::ModelFile;
-pub use layers::{LayerInput, QConv2d, QLinear};
+pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};

@@ -42,7 +42,7 @@ fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
     }
 }
 
-fn vector(
+pub(super) fn vector(
     op: &'static str,
     name: &'static [&'static str; 1],
     tensor: Tensor<1>,

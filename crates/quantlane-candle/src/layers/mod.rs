@@ -2,10 +2,12 @@
 
 mod conv2d;
 mod linear;
+mod norm;
 mod weights;
 
 pub use conv2d::QConv2d;
 pub use linear::QLinear;
+pub use norm::LayerNorm;
 
 use candle_core::{Result, Tensor, Var};
 use quantlane::{Array, Context, ErrorKind, QParams, Quantized};

@@ -1,11 +1,10 @@
 //! BERT with int8 linear layers. Each quantizes its input row by row, so there is no calibration,
 //! and a sentence's embedding has the same bits in any batch.
 
-use burn::module::{Module, Param};
+use burn::module::Module;
 use burn::tensor::{Tensor, TensorData};
-use burn_nn::LayerNorm;
 use quantlane_burn::{
-    Activation, LayerOptions, ModelFile, QLinear, Result, ScatterMode, layer_norm, scatter,
+    Activation, LayerNorm, LayerOptions, ModelFile, QLinear, Result, ScatterMode, scatter,
     self_attention,
 };
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
@@ -17,7 +16,7 @@ use super::{Embeddings, indices, normalize};
 #[derive(Clone, Debug)]
 pub struct QBert {
     embeddings: Embeddings,
-    norm: Norm,
+    norm: LayerNorm,
     layers: Vec<QLayer>,
     heads: usize,
 }
@@ -34,7 +33,7 @@ impl QBert {
             .map(|layer| QLayer::from_float(layer, model.epsilon));
         Ok(Self {
             embeddings: model.embeddings.clone(),
-            norm: Norm::from_float(&model.norm, model.epsilon),
+            norm: LayerNorm::from_float(&model.norm, model.epsilon)?,
             layers: layers.collect::<Result<_>>()?,
             heads: model.heads,
         })
@@ -76,7 +75,7 @@ impl QBert {
         let mut file = ModelFile::new();
         file.insert_tensor("words", self.embeddings.words.weight.val())?;
         file.insert_tensor("positions", self.embeddings.positions.weight.val())?;
-        self.norm.save(&mut file, "norm")?;
+        file.insert_layer_norm("norm", &self.norm)?;
         for (i, layer) in self.layers.iter().enumerate() {
             layer.save(&mut file, i)?;
         }
@@ -90,9 +89,9 @@ impl QBert {
     pub fn from_file(file: &ModelFile, config: &Config) -> Result<Self> {
         Ok(Self {
             embeddings: Embeddings::new(file.tensor("words")?, file.tensor("positions")?),
-            norm: Norm::load(file, "norm", config)?,
+            norm: file.layer_norm("norm")?,
             layers: (0..config.num_hidden_layers)
-                .map(|i| QLayer::load(file, i, config))
+                .map(|i| QLayer::load(file, i))
                 .collect::<Result<_>>()?,
             heads: config.num_attention_heads,
         })
@@ -114,11 +113,11 @@ impl Encoder for QBert {
 struct QLayer {
     qkv: QLinear,
     attention_output: QLinear,
-    attention_norm: Norm,
+    attention_norm: LayerNorm,
     /// Ends in GELU.
     intermediate: QLinear,
     output: QLinear,
-    output_norm: Norm,
+    output_norm: LayerNorm,
 }
 
 impl QLayer {
@@ -127,10 +126,10 @@ impl QLayer {
         Ok(Self {
             qkv: QLinear::from_float(&layer.qkv)?,
             attention_output: QLinear::from_float(&layer.attention_output)?,
-            attention_norm: Norm::from_float(&layer.attention_norm, epsilon),
+            attention_norm: LayerNorm::from_float(&layer.attention_norm, epsilon)?,
             intermediate: QLinear::from_float(&layer.intermediate)?.with_options(gelu)?,
             output: QLinear::from_float(&layer.output)?,
-            output_norm: Norm::from_float(&layer.output_norm, epsilon),
+            output_norm: LayerNorm::from_float(&layer.output_norm, epsilon)?,
         })
     }
 
@@ -160,65 +159,21 @@ impl QLayer {
         let name = |part| format!("layers.{index}.{part}");
         file.insert_linear(&name("qkv"), &self.qkv)?;
         file.insert_linear(&name("attention_output"), &self.attention_output)?;
-        self.attention_norm.save(file, &name("attention_norm"))?;
+        file.insert_layer_norm(&name("attention_norm"), &self.attention_norm)?;
         file.insert_linear(&name("intermediate"), &self.intermediate)?;
         file.insert_linear(&name("output"), &self.output)?;
-        self.output_norm.save(file, &name("output_norm"))
+        file.insert_layer_norm(&name("output_norm"), &self.output_norm)
     }
 
-    fn load(file: &ModelFile, index: usize, config: &Config) -> Result<Self> {
+    fn load(file: &ModelFile, index: usize) -> Result<Self> {
         let name = |part| format!("layers.{index}.{part}");
         Ok(Self {
             qkv: file.linear(&name("qkv"))?,
             attention_output: file.linear(&name("attention_output"))?,
-            attention_norm: Norm::load(file, &name("attention_norm"), config)?,
+            attention_norm: file.layer_norm(&name("attention_norm"))?,
             intermediate: file.linear(&name("intermediate"))?,
             output: file.linear(&name("output"))?,
-            output_norm: Norm::load(file, &name("output_norm"), config)?,
-        })
-    }
-}
-
-/// A layer norm on Quantlane's kernel, which gives the same bits on every CPU.
-#[derive(Clone, Debug)]
-struct Norm {
-    weight: Tensor<1>,
-    bias: Tensor<1>,
-    epsilon: f64,
-}
-
-impl Norm {
-    fn from_float(norm: &LayerNorm, epsilon: f64) -> Self {
-        let weight = norm.gamma.val();
-        let bias = norm
-            .beta
-            .as_ref()
-            .map_or_else(|| weight.zeros_like(), Param::val);
-        Self {
-            weight,
-            bias,
-            epsilon,
-        }
-    }
-
-    fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
-        layer_norm(x, self.weight.clone(), self.bias.clone(), self.epsilon)
-    }
-
-    fn size_in_bytes(&self) -> usize {
-        (self.weight.dims()[0] + self.bias.dims()[0]) * size_of::<f32>()
-    }
-
-    fn save(&self, file: &mut ModelFile, name: &str) -> Result<()> {
-        file.insert_tensor(&format!("{name}.weight"), self.weight.clone())?;
-        file.insert_tensor(&format!("{name}.bias"), self.bias.clone())
-    }
-
-    fn load(file: &ModelFile, name: &str, config: &Config) -> Result<Self> {
-        Ok(Self {
-            weight: file.tensor(&format!("{name}.weight"))?,
-            bias: file.tensor(&format!("{name}.bias"))?,
-            epsilon: config.layer_norm_eps,
+            output_norm: file.layer_norm(&name("output_norm"))?,
         })
     }
 }

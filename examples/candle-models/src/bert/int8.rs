@@ -1,21 +1,21 @@
 //! BERT with int8 linear layers. Each quantizes its input row by row, so there is no calibration,
 //! and a sentence's embedding has the same bits in any batch.
 
-use candle_core::{Context, DType, Device, Result, Tensor};
-use candle_nn::{Embedding, LayerNorm};
+use candle_core::{DType, Device, Result, Tensor};
+use candle_nn::Embedding;
 use quantlane_candle::{
-    Activation, LayerOptions, ModelFile, QLinear, ScatterMode, layer_norm, scatter, self_attention,
+    Activation, LayerNorm, LayerOptions, ModelFile, QLinear, ScatterMode, scatter, self_attention,
 };
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 
 use super::float::{Bert, Layer};
-use super::{Embeddings, bytes, indices, normalize};
+use super::{Embeddings, indices, normalize};
 
 /// The quantized model.
 #[derive(Clone, Debug)]
 pub struct QBert {
     embeddings: Embeddings,
-    norm: Norm,
+    norm: LayerNorm,
     layers: Vec<QLayer>,
     heads: usize,
 }
@@ -28,7 +28,7 @@ impl QBert {
     pub fn from_float(model: &Bert) -> Result<Self> {
         Ok(Self {
             embeddings: model.embeddings.clone(),
-            norm: Norm::from_float(&model.norm)?,
+            norm: LayerNorm::from_float(&model.norm)?,
             layers: model
                 .layers
                 .iter()
@@ -63,7 +63,7 @@ impl QBert {
         let mut file = ModelFile::new();
         file.insert_tensor("words", self.embeddings.words.embeddings())?;
         file.insert_tensor("positions", self.embeddings.positions.embeddings())?;
-        self.norm.save(&mut file, "norm")?;
+        file.insert_layer_norm("norm", &self.norm)?;
         for (i, layer) in self.layers.iter().enumerate() {
             layer.save(&mut file, i)?;
         }
@@ -84,9 +84,9 @@ impl QBert {
                 words: table("words")?,
                 positions: table("positions")?,
             },
-            norm: Norm::load(file, "norm", config)?,
+            norm: file.layer_norm("norm")?,
             layers: (0..config.num_hidden_layers)
-                .map(|i| QLayer::load(file, i, config))
+                .map(|i| QLayer::load(file, i))
                 .collect::<Result<_>>()?,
             heads: config.num_attention_heads,
         })
@@ -108,11 +108,11 @@ impl Encoder for QBert {
 struct QLayer {
     qkv: QLinear,
     attention_output: QLinear,
-    attention_norm: Norm,
+    attention_norm: LayerNorm,
     /// Ends in GELU.
     intermediate: QLinear,
     output: QLinear,
-    output_norm: Norm,
+    output_norm: LayerNorm,
 }
 
 impl QLayer {
@@ -121,10 +121,10 @@ impl QLayer {
         Ok(Self {
             qkv: QLinear::from_float(&layer.qkv)?,
             attention_output: QLinear::from_float(&layer.attention_output)?,
-            attention_norm: Norm::from_float(&layer.attention_norm)?,
+            attention_norm: LayerNorm::from_float(&layer.attention_norm)?,
             intermediate: QLinear::from_float(&layer.intermediate)?.with_options(gelu)?,
             output: QLinear::from_float(&layer.output)?,
-            output_norm: Norm::from_float(&layer.output_norm)?,
+            output_norm: LayerNorm::from_float(&layer.output_norm)?,
         })
     }
 
@@ -155,60 +155,21 @@ impl QLayer {
         let name = |part| format!("layers.{index}.{part}");
         file.insert_linear(&name("qkv"), &self.qkv)?;
         file.insert_linear(&name("attention_output"), &self.attention_output)?;
-        self.attention_norm.save(file, &name("attention_norm"))?;
+        file.insert_layer_norm(&name("attention_norm"), &self.attention_norm)?;
         file.insert_linear(&name("intermediate"), &self.intermediate)?;
         file.insert_linear(&name("output"), &self.output)?;
-        self.output_norm.save(file, &name("output_norm"))
+        file.insert_layer_norm(&name("output_norm"), &self.output_norm)
     }
 
-    fn load(file: &ModelFile, index: usize, config: &Config) -> Result<Self> {
+    fn load(file: &ModelFile, index: usize) -> Result<Self> {
         let name = |part| format!("layers.{index}.{part}");
         Ok(Self {
             qkv: file.linear(&name("qkv"))?,
             attention_output: file.linear(&name("attention_output"))?,
-            attention_norm: Norm::load(file, &name("attention_norm"), config)?,
+            attention_norm: file.layer_norm(&name("attention_norm"))?,
             intermediate: file.linear(&name("intermediate"))?,
             output: file.linear(&name("output"))?,
-            output_norm: Norm::load(file, &name("output_norm"), config)?,
-        })
-    }
-}
-
-/// A layer norm on Quantlane's kernel, which gives the same bits on every CPU.
-#[derive(Clone, Debug)]
-struct Norm {
-    weight: Tensor,
-    bias: Tensor,
-    epsilon: f64,
-}
-
-impl Norm {
-    fn from_float(norm: &LayerNorm) -> Result<Self> {
-        Ok(Self {
-            weight: norm.weight().clone(),
-            bias: norm.bias().context("a layer norm has no bias")?.clone(),
-            epsilon: norm.eps(),
-        })
-    }
-
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        layer_norm(x, &self.weight, &self.bias, self.epsilon)
-    }
-
-    fn size_in_bytes(&self) -> usize {
-        bytes([&self.weight, &self.bias])
-    }
-
-    fn save(&self, file: &mut ModelFile, name: &str) -> Result<()> {
-        file.insert_tensor(&format!("{name}.weight"), &self.weight)?;
-        file.insert_tensor(&format!("{name}.bias"), &self.bias)
-    }
-
-    fn load(file: &ModelFile, name: &str, config: &Config) -> Result<Self> {
-        Ok(Self {
-            weight: file.tensor(&format!("{name}.weight"))?,
-            bias: file.tensor(&format!("{name}.bias"))?,
-            epsilon: config.layer_norm_eps,
+            output_norm: file.layer_norm(&name("output_norm"))?,
         })
     }
 }
