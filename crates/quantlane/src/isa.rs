@@ -33,6 +33,7 @@ pub enum Isa {
 impl Isa {
     /// Every instruction set, whether this CPU has it or not. Within an architecture, later ones
     /// are faster.
+    #[doc(hidden)]
     pub const ALL: &[Self] = &[
         Self::Portable,
         Self::Avx2,
