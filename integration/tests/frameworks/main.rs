@@ -44,5 +44,6 @@ mod layouts;
 mod memory_cap;
 mod op;
 mod pitfalls;
+mod readme;
 mod threads;
 mod training;

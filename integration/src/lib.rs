@@ -1,0 +1,5 @@
+//! Runs the code in the documentation's pages as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/quantizing.md")]
+struct Quantizing;

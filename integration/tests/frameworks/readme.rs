@@ -1,0 +1,31 @@
+//! The README's programs run, and the README shows them as they are here.
+//!
+//! They are not doctests, since the Burn one is written for the `burn` crate that users depend on.
+//! `scripts/check-install` builds it against that one.
+
+macro_rules! programs {
+    ($($name:ident: $path:literal,)+) => {$(
+        mod $name {
+            #[allow(unused_imports)]
+            mod burn {
+                pub use ::burn::tensor;
+                pub use burn_nn as nn;
+            }
+
+            include!($path);
+
+            #[test]
+            fn runs_and_is_in_the_readme() {
+                main().unwrap();
+                let block = concat!("```rust\n", include_str!($path), "```");
+                assert!(include_str!("../../../README.md").contains(block));
+            }
+        }
+    )+};
+}
+
+programs! {
+    candle: "../../readme/candle.rs",
+    burn: "../../readme/burn.rs",
+    slices: "../../readme/slices.rs",
+}
