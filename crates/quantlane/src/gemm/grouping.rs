@@ -29,6 +29,7 @@ pub(super) const CHUNK_BYTES: usize = CHUNK + CHUNK * PANEL;
 pub(super) struct Grouping {
     /// In how many of each window's two halves slots 0, 1, 4 and 5 are safe together, and so are 2,
     /// 3, 6 and 7. Elsewhere only neighbouring pairs are. If this is 0, no row is negated.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub(super) fours: usize,
     /// What the negated rows leave out of each column's sum.
     pub(super) start: [i32; PANEL],
