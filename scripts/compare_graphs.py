@@ -52,12 +52,12 @@ def ops() -> Iterator[GraphProto]:
 def build(name: str) -> ModelProto:
     # The models' imports are slow, so each waits until it is needed.
     match name.split("-", 1):
-        case ["resnet18" | "resnet50" as architecture, "f32" | "int8" | "int8-exact" as form]:
+        case ["resnet18" | "resnet50" as architecture, "f32" | "int8" as form]:
             import compare_resnet
 
             if form == "f32":
                 return compare_resnet.in_f32(architecture)
-            return compare_resnet.in_int8(architecture, exact=form == "int8-exact")
+            return compare_resnet.in_int8(architecture)
         case ["minilm", form]:
             import compare_minilm
 

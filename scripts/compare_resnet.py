@@ -106,8 +106,8 @@ class Calibration:
         return next(self.feeds, None)
 
 
-def in_int8(architecture: str, exact: bool) -> ModelProto:
-    """u8 activations and per-channel weights: i8, or if `exact` u8, whose sums cannot saturate."""
+def in_int8(architecture: str) -> ModelProto:
+    """u8 activations and per-channel i8 weights."""
     with tempfile.TemporaryDirectory() as folder:
         source, folded, quantized, optimized = (Path(folder, f"{at}.onnx") for at in range(4))
         onnx.save(in_f32(architecture), source)
@@ -119,7 +119,7 @@ def in_int8(architecture: str, exact: bool) -> ModelProto:
             quant_format=QuantFormat.QOperator,
             per_channel=True,
             activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QUInt8 if exact else QuantType.QInt8,
+            weight_type=QuantType.QInt8,
             # QLinearConv takes one zero point for all channels.
             extra_options={"WeightSymmetric": True},
         )

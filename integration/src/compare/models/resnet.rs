@@ -26,10 +26,7 @@ macro_rules! resnet {
             architecture: $name,
             graphs: Graphs {
                 float: concat!($name, "-f32"),
-                peers: &[
-                    ("onnxruntime", &[concat!($name, "-int8")]),
-                    ("onnxruntime-exact", &[concat!($name, "-int8-exact")]),
-                ],
+                peers: &[("onnxruntime", &[concat!($name, "-int8")])],
             },
         }
     };
