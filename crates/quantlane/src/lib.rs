@@ -22,8 +22,8 @@
 //!    flipped or empty. It is read where it lies.
 //! 3. **Bad input is an [`Error`]**, and nothing is written.
 //!
-//! An operation `f` returns a new [`Array`], `f_into` writes to a [`ViewMut`] of the result's
-//! shape, and `f_inplace` overwrites its input.
+//! An operation `f` returns a new [`Array`]. Where they exist, `f_into` writes to a [`ViewMut`] of
+//! the result's shape, and `f_inplace` overwrites its input.
 
 mod activation;
 mod array;
