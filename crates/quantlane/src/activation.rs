@@ -1,9 +1,12 @@
 //! The activations that operations fuse.
 
-use fearless_simd::f32x8;
+use std::f32::consts::FRAC_1_SQRT_2;
+
 use fearless_simd::prelude::*;
 
 use crate::error::{Result, bail};
+use crate::simd::math::inverse_erfc;
+use crate::simd::{Floats, across};
 
 /// An activation that an operation applies to its result before storing it.
 ///
@@ -36,41 +39,37 @@ impl Activation {
 
     /// NaN stays NaN.
     #[inline(always)]
-    pub(crate) fn apply<S: Simd>(self, simd: S, x: f32x8<S>) -> f32x8<S> {
-        let negative = x.simd_lt(0.0);
-        let rectified = negative.select(f32x8::splat(simd, 0.0), x);
+    pub(crate) fn apply<S: Simd, const V: usize>(
+        self,
+        simd: S,
+        mut x: [Floats<S>; V],
+    ) -> [Floats<S>; V] {
         match self {
-            Self::None => x,
-            Self::Relu | Self::LeakyRelu(0.0) => rectified,
-            Self::Relu6 => x.simd_gt(6.0).select(f32x8::splat(simd, 6.0), rectified),
-            Self::LeakyRelu(slope) => negative.select(x * slope, x),
-            Self::Gelu => {
-                // Past 12 the tail is nothing beside `rectified`, and infinity would make it NaN.
-                let magnitude = x.abs().min(12.0);
-                rectified
-                    - magnitude * 0.5 / inverse_erfc(magnitude * std::f32::consts::FRAC_1_SQRT_2)
+            Self::None => {}
+            Self::Relu | Self::LeakyRelu(0.0) => across!(v < V => x[v] = rectify(simd, x[v])),
+            Self::Relu6 => across!(v < V =>
+                x[v] = rectify(simd, x[v]),
+                x[v] = x[v].simd_gt(6.0).select(Floats::splat(simd, 6.0), x[v])),
+            Self::LeakyRelu(slope) => {
+                across!(v < V => x[v] = x[v].simd_lt(0.0).select(x[v] * slope, x[v]))
             }
+            Self::Gelu => x = gelu(simd, x),
         }
+        x
     }
 }
 
-/// `1 / erfc(x)` for `x >= 0`, by Abramowitz and Stegun's formula 7.1.28. It needs no exponential,
-/// so plain arithmetic gives every CPU the same bits.
 #[inline(always)]
-fn inverse_erfc<S: Simd>(x: f32x8<S>) -> f32x8<S> {
-    let mut sum = x * 4.30638e-5;
-    for coefficient in [
-        2.765672e-4,
-        1.520143e-4,
-        9.270527e-3,
-        4.228201e-2,
-        7.052308e-2,
-    ] {
-        sum = (sum + coefficient) * x;
-    }
-    let mut power = sum + 1.0;
-    for _ in 0..4 {
-        power *= power;
-    }
-    power
+fn rectify<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
+    x.simd_lt(0.0).select(Floats::splat(simd, 0.0), x)
+}
+
+#[inline(always)]
+pub(crate) fn gelu<S: Simd, const V: usize>(simd: S, mut x: [Floats<S>; V]) -> [Floats<S>; V] {
+    let (mut tail, mut scaled) = (x, x);
+    // Past 12 the tail is nothing beside the ReLU, and infinity would make it NaN.
+    across!(v < V => tail[v] = x[v].abs().min(12.0), scaled[v] = tail[v] * FRAC_1_SQRT_2);
+    let divisors = inverse_erfc(scaled);
+    across!(v < V => tail[v] = tail[v] * 0.5 / divisors[v], x[v] = rectify(simd, x[v]) - tail[v]);
+    x
 }

@@ -1,10 +1,11 @@
 //! The owned result of an operation.
 
 use crate::context::Context;
-use crate::element::Element;
+use crate::element::{Code, Element};
 use crate::error::Result;
 use crate::layout::Layout;
-use crate::strided::{self, Output};
+use crate::quantized::{Quantization, Quantized};
+use crate::strided::{self, Allocation, Output};
 use crate::view::{View, ViewMut};
 
 /// A tensor that owns its elements, with no gaps between them.
@@ -20,17 +21,14 @@ pub struct Array<T> {
 impl<T: Element> Array<T> {
     /// Returns what `op` writes to its output.
     pub(crate) fn collect(op: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<Self> {
-        let mut array = Self::from_parts(Vec::new(), Layout::vector(0));
-        op(&mut array)?;
-        Ok(array)
+        let (data, layout) = (Vec::new(), Layout::vector(0));
+        let mut out = Allocation { data, layout };
+        op(&mut out)?;
+        Ok(Self::from_parts(out.data, out.layout))
     }
 
     pub(crate) fn from_parts(data: Vec<T>, layout: Layout) -> Self {
         Self { data, layout }
-    }
-
-    pub(crate) fn storage_mut(&mut self) -> &mut [T] {
-        &mut self.data
     }
 
     /// The length of each axis.
@@ -76,5 +74,12 @@ impl<T: Element> Array<T> {
             .and_then(|mut out| strided::copy(&cx, "into_vec", self.view().source(), &mut out))
             .expect("the two buffers have one shape");
         data
+    }
+}
+
+impl<T: Code, P: Quantization> Quantized<Array<T>, P> {
+    /// The array as the input of another operation.
+    pub fn view(&self) -> Quantized<View<'_, T>, P> {
+        Quantized::new(self.codes.view(), self.params.clone())
     }
 }

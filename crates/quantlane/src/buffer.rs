@@ -6,26 +6,34 @@ use crate::element::Element;
 use crate::error::{Result, bail};
 
 /// Zeroed elements from a 64-byte boundary, so that no vector load straddles two lines.
+#[derive(Default)]
 pub(crate) struct Buffer<T> {
     data: Vec<T>,
     start: usize,
 }
 
 impl<T: Element> Buffer<T> {
-    /// For scratch whose size a blocking constant bounds.
-    pub(crate) fn new(len: usize) -> Self {
-        Self::aligned(vec![T::default(); len + 64 / size_of::<T>()], len)
-    }
-
-    /// For a size that the caller's shapes decide: the product of `lens`.
+    /// As many as the product of `lens`.
     pub(crate) fn try_new(op: &'static str, lens: &[usize]) -> Result<Self> {
         let len = lens
             .iter()
             .fold(1usize, |len, &factor| len.saturating_mul(factor));
+        if len == 0 {
+            return Ok(Self::default());
+        }
         Ok(Self::aligned(
-            zeros(op, len.saturating_add(64 / size_of::<T>()))?,
+            zeroed(op, len.saturating_add(64 / size_of::<T>()))?,
             len,
         ))
+    }
+
+    /// Makes it at least `len` long. What it held may be lost.
+    pub(crate) fn grow(&mut self, op: &'static str, len: usize) -> Result<()> {
+        if self.len() < len {
+            *self = Self::default();
+            *self = Self::try_new(op, &[len])?;
+        }
+        Ok(())
     }
 
     fn aligned(mut data: Vec<T>, len: usize) -> Self {
@@ -36,7 +44,14 @@ impl<T: Element> Buffer<T> {
 }
 
 /// `len` zeros, or an error if there is no room for them.
-pub(crate) fn zeros<T: Element>(op: &'static str, len: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed<T: Element>(op: &'static str, len: usize) -> Result<Vec<T>> {
+    let mut data = reserved(op, len)?;
+    data.resize(len, T::default());
+    Ok(data)
+}
+
+/// An empty vector with room for `len` values, or an error if there is none.
+pub(crate) fn reserved<T>(op: &'static str, len: usize) -> Result<Vec<T>> {
     let mut data = Vec::new();
     if data.try_reserve_exact(len).is_err() {
         bail!(
@@ -45,7 +60,6 @@ pub(crate) fn zeros<T: Element>(op: &'static str, len: usize) -> Result<Vec<T>> 
             "a buffer of {len} elements is too large to allocate"
         );
     }
-    data.resize(len, T::default());
     Ok(data)
 }
 

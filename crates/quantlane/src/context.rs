@@ -1,12 +1,14 @@
 //! Where an operation runs.
 
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use crate::error::Result;
 use crate::isa::{Cpu, Isa};
 use crate::simd::Level;
-use crate::threads::{self, Tasks, Threads};
+use crate::simd::target::AnyTarget;
+use crate::tasks::{Shares, Tasks};
+use crate::threads::{self, Threads};
 
 /// The instruction set and the threads that operations run on. Neither changes a result.
 ///
@@ -31,6 +33,7 @@ impl Context<'static> {
     ///
     /// # Errors
     /// [`Isa`](crate::ErrorKind::Isa) if `QUANTLANE_ISA` names a set that this CPU does not run.
+    #[inline]
     pub fn new() -> Result<Self> {
         Cpu::selected().map(Self::on)
     }
@@ -67,6 +70,15 @@ impl Context<'_> {
         self.cpu.level()
     }
 
+    pub(crate) fn target(&self) -> AnyTarget {
+        self.cpu.target()
+    }
+
+    /// See [`Cpu::older`].
+    pub(crate) fn older(&self) -> Option<Self> {
+        self.cpu.older().map(|cpu| Self { cpu, ..*self })
+    }
+
     /// The same instruction set, for work that is already one thread's share.
     pub(crate) fn alone(&self) -> Context<'static> {
         Context::on(self.cpu)
@@ -83,30 +95,57 @@ impl Context<'_> {
     }
 
     /// Runs `worker` on up to `workers` threads, which between them draw each of `0..tasks` once.
-    pub(crate) fn share(&self, workers: usize, tasks: usize, worker: &(dyn Fn(&Tasks) + Sync)) {
-        let (workers, tasks) = (workers.min(tasks), Tasks::new(tasks));
+    pub(crate) fn share(&self, workers: usize, tasks: usize, worker: &(dyn Fn(Tasks) + Sync)) {
+        let workers = workers.min(tasks);
         match self.threads {
-            Some(pool) if workers > 1 => threads::run(pool, workers, &|| worker(&tasks)),
-            _ => worker(&tasks),
+            Some(pool) if workers > 1 => {
+                let shares = Shares::new(workers, tasks);
+                threads::run(pool, workers, &|index| worker(shares.tasks(index)));
+            }
+            _ => worker(Tasks::all(tasks)),
         }
     }
 
-    /// Calls `f` on each numbered chunk of `len` values, on up to `workers` threads.
-    pub(crate) fn share_chunks<T: Send>(
+    /// [`share`](Self::share), for workers that can fail. Gives one of their errors.
+    pub(crate) fn try_share(
+        &self,
+        workers: usize,
+        tasks: usize,
+        worker: &(dyn Fn(Tasks) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let failure = OnceLock::new();
+        self.share(workers, tasks, &|tasks| {
+            if let Err(error) = worker(tasks) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Calls `f` on each numbered chunk of `len` values, on up to `workers` threads. Gives one of
+    /// its errors.
+    pub(crate) fn try_share_chunks<T: Send>(
         &self,
         workers: usize,
         values: &mut [T],
         len: usize,
-        f: impl Fn(usize, &mut [T]) + Sync,
-    ) {
+        f: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
         let count = values.len().div_ceil(len);
         let chunks = Mutex::new(values.chunks_mut(len).enumerate());
-        self.share(workers, count, &|tasks| {
-            let next = |_| chunks.lock().expect("taking a chunk cannot panic").next();
-            tasks
-                .filter_map(next)
-                .for_each(|(index, chunk)| f(index, chunk));
-        });
+        self.try_share(workers, count, &|tasks| {
+            // Threads take from both ends, so that two of them each keep to one half.
+            let from_front = tasks.is_callers();
+            let next = |_| {
+                let mut chunks = chunks.lock().expect("taking a chunk cannot panic");
+                if from_front {
+                    chunks.next()
+                } else {
+                    chunks.next_back()
+                }
+            };
+            (tasks.filter_map(next)).try_for_each(|(index, chunk)| f(index, chunk))
+        })
     }
 }
 

@@ -6,6 +6,11 @@ use std::sync::LazyLock;
 
 use crate::error::{Error, Result, bail};
 use crate::simd::Level;
+#[cfg(target_arch = "aarch64")]
+use crate::simd::target::arm;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::target::x86;
+use crate::simd::target::{AnyTarget, Portable};
 
 /// An instruction set that the kernels can run on. All of them give the same bits.
 ///
@@ -18,9 +23,10 @@ pub enum Isa {
     Portable,
     /// `AVX2`: x86-64 with AVX2, FMA and F16C.
     Avx2,
-    /// `AVX512-VNNI`: AVX2, with 8-bit dot products in their AVX-512 encoding.
+    /// `AVX512-VNNI`: 512-bit vectors with 8-bit dot products. On Cascade Lake and Cooper Lake only
+    /// the products are that wide.
     Avx512Vnni,
-    /// `AVX-VNNI`: AVX2, with 8-bit dot products in their AVX encoding.
+    /// `AVX-VNNI`: AVX2, with 256-bit dot products of 8-bit values.
     AvxVnni,
     /// `NEON`: any 64-bit Arm CPU.
     Neon,
@@ -37,8 +43,8 @@ impl Isa {
     pub const ALL: &[Self] = &[
         Self::Portable,
         Self::Avx2,
-        Self::Avx512Vnni,
         Self::AvxVnni,
+        Self::Avx512Vnni,
         Self::Neon,
         Self::NeonDotprod,
         Self::NeonI8mm,
@@ -51,7 +57,7 @@ impl Isa {
 
     /// Whether this CPU runs the instruction set.
     pub fn is_available(self) -> bool {
-        self.level().is_some()
+        self.target().is_some()
     }
 
     /// The instruction set that `QUANTLANE_ISA` names, or else the fastest available.
@@ -76,29 +82,23 @@ impl Isa {
         }
     }
 
-    /// The vector level of this set's elementwise kernels, if the CPU has all of the set.
-    fn level(self) -> Option<Level> {
+    /// The fastest form of this set that the CPU has, if it has any.
+    fn target(self) -> Option<AnyTarget> {
         match self {
-            Self::Portable => Some(Level::Baseline),
+            Self::Portable => Some(AnyTarget::Portable(Portable)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => fearless_simd::Level::new().as_avx2().map(Level::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon => cfg!(target_feature = "neon").then_some(Level::Baseline),
+            Self::Avx2 => x86::Haswell::detect().map(AnyTarget::Haswell),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Vnni
-                if is_x86_feature_detected!("avx512vnni")
-                    && is_x86_feature_detected!("avx512vl") =>
-            {
-                Self::Avx2.level()
-            }
+            Self::AvxVnni => x86::AlderLake::detect().map(AnyTarget::AlderLake),
             #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni if is_x86_feature_detected!("avxvnni") => Self::Avx2.level(),
+            Self::Avx512Vnni => (x86::IceLake::detect().map(AnyTarget::IceLake))
+                .or_else(|| x86::CascadeLake::detect().map(AnyTarget::CascadeLake)),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonDotprod if std::arch::is_aarch64_feature_detected!("dotprod") => {
-                Self::Neon.level()
-            }
+            Self::Neon => cfg!(target_feature = "neon").then_some(AnyTarget::Neon(Portable)),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonI8mm if std::arch::is_aarch64_feature_detected!("i8mm") => Self::Neon.level(),
+            Self::NeonDotprod => arm::Dotprod::detect().map(AnyTarget::Dotprod),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => arm::I8mm::detect().map(AnyTarget::I8mm),
             _ => None,
         }
     }
@@ -131,18 +131,20 @@ fn choices() -> String {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cpu {
     isa: Isa,
+    target: AnyTarget,
     level: Level,
 }
 
 impl Cpu {
     pub(crate) const PORTABLE: Self = Self {
         isa: Isa::Portable,
+        target: AnyTarget::Portable(Portable),
         level: Level::Baseline,
     };
 
     pub(crate) fn new(isa: Isa) -> Result<Self> {
-        match isa.level() {
-            Some(level) => Ok(Self { isa, level }),
+        match isa.target() {
+            Some(target) => Ok(Self::on(isa, target)),
             None => bail!(
                 Isa,
                 "instruction set",
@@ -152,6 +154,22 @@ impl Cpu {
         }
     }
 
+    fn on(isa: Isa, target: AnyTarget) -> Self {
+        let level = target.level();
+        Self { isa, target, level }
+    }
+
+    /// The same instruction set as an older CPU runs it, if that takes other code.
+    pub(crate) fn older(self) -> Option<Self> {
+        match self.target {
+            #[cfg(target_arch = "x86_64")]
+            AnyTarget::IceLake(_) => x86::CascadeLake::detect()
+                .map(|target| Self::on(self.isa, AnyTarget::CascadeLake(target))),
+            _ => None,
+        }
+    }
+
+    #[inline]
     pub(crate) fn selected() -> Result<Self> {
         static SELECTED: LazyLock<Result<Cpu>> = LazyLock::new(|| {
             let Some(name) = std::env::var_os("QUANTLANE_ISA").filter(|name| !name.is_empty())
@@ -168,6 +186,10 @@ impl Cpu {
 
     pub(crate) fn isa(self) -> Isa {
         self.isa
+    }
+
+    pub(crate) fn target(self) -> AnyTarget {
+        self.target
     }
 
     pub(crate) fn level(self) -> Level {

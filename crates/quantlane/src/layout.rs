@@ -299,6 +299,15 @@ impl RowMap {
         offset
     }
 
+    /// The distance between rows, if it is the same throughout.
+    pub(crate) fn even_stride(&self) -> Option<isize> {
+        match self.axes[..] {
+            [] => Some(0),
+            [(_, stride)] => Some(stride),
+            _ => None,
+        }
+    }
+
     /// How many rows from `row` on are evenly spaced, and their stride.
     pub(crate) fn even_run(&self, row: usize) -> (usize, isize) {
         self.axes

@@ -27,21 +27,29 @@
 
 mod activation;
 mod array;
+mod attend;
 mod buffer;
 mod calibrate;
 mod context;
 mod conv;
+mod convert;
 mod element;
 mod error;
 mod file;
 mod gemm;
+mod input;
+#[doc(hidden)]
+pub mod inspect;
 mod isa;
+mod join;
 mod layers;
 mod layout;
+mod normalize;
 mod ops;
 mod quantized;
 mod simd;
 mod strided;
+mod tasks;
 mod threads;
 mod view;
 
@@ -72,9 +80,10 @@ pub use ops::relu::{
     leaky_relu, leaky_relu_inplace, leaky_relu_into, quantized_relu, quantized_relu_inplace,
     quantized_relu_into, relu, relu_inplace, relu_into,
 };
-pub use ops::scatter::{ScatterMode, scatter, scatter_inplace, scatter_into};
+pub use ops::scatter::{scatter, scatter_inplace, scatter_into};
 pub use ops::widening_sub::{Overflow, widening_sub, widening_sub_into};
 pub use quantized::{AxisQParams, CodeType, QParams, Quantization, Quantized};
+pub use strided::ScatterMode;
 pub use threads::Threads;
 pub use view::{View, ViewMut};
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use crate::element::DType;
 use crate::error::{Result, bail};
+use crate::layout::PerAxis;
+use crate::view::View;
 
 /// The integer type of quantized values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,16 +120,30 @@ impl QParams {
     /// # Errors
     /// [`Quantization`](crate::ErrorKind::Quantization) unless both are finite and in order.
     pub fn u8_spanning(min: f32, max: f32) -> Result<Self> {
-        if !(min.is_finite() && max.is_finite() && min <= max) {
-            bail!(
+        match Self::spanning(min, max) {
+            Some(params) => Ok(params),
+            None => bail!(
                 Quantization,
                 "QParams",
                 "{min:?} to {max:?} is not a finite range"
-            );
+            ),
+        }
+    }
+
+    /// [`u8_spanning`](Self::u8_spanning), with no message to build.
+    #[inline(always)]
+    pub(crate) fn spanning(min: f32, max: f32) -> Option<Self> {
+        if !(min.is_finite() && max.is_finite() && min <= max) {
+            return None;
         }
         let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
         let scale = (((max - min) / 255.0) as f32).max(f32::MIN_POSITIVE);
-        Self::u8(scale, (-min / f64::from(scale)).round_ties_even() as i32)
+        Some(Self {
+            scale,
+            // Rounding the scale moves this by far less than half a code, so it stays one.
+            zero_point: (-min / f64::from(scale)).round_ties_even() as i32,
+            code_type: CodeType::U8,
+        })
     }
 
     /// The distance between the values of neighbouring codes.
@@ -205,7 +221,7 @@ impl AxisQParams {
     }
 
     /// The scale and zero point pairs, as a view that broadcasts to `shape`.
-    pub(crate) fn pairs(&self, op: &'static str, shape: &[usize]) -> Result<crate::View<'_, u64>> {
+    pub(crate) fn pairs(&self, op: &'static str, shape: &[usize]) -> Result<View<'_, u64>> {
         let (axis, count) = (self.axis, self.pairs.len());
         if shape.get(axis) != Some(&count) {
             bail!(
@@ -214,9 +230,9 @@ impl AxisQParams {
                 "x of shape {shape:?} does not have {count} slices along axis {axis}"
             );
         }
-        let mut column = crate::layout::PerAxis::from_elem(1, shape.len() - axis);
+        let mut column = PerAxis::from_elem(1, shape.len() - axis);
         column[0] = count;
-        crate::View::new(&self.pairs, &column)
+        View::new(&self.pairs, &column)
     }
 }
 
@@ -321,12 +337,5 @@ impl<C, P: Quantization> Quantized<C, P> {
     /// Whatever `f` returns.
     pub fn try_map<D, E>(self, f: impl FnOnce(C) -> Result<D, E>) -> Result<Quantized<D, P>, E> {
         Ok(Quantized::new(f(self.codes)?, self.params))
-    }
-}
-
-impl<T: crate::Code, P: Quantization> Quantized<crate::Array<T>, P> {
-    /// The array as the input of another operation.
-    pub fn view(&self) -> Quantized<crate::View<'_, T>, P> {
-        Quantized::new(self.codes.view(), self.params.clone())
     }
 }

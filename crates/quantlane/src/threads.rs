@@ -37,27 +37,6 @@ pub trait Threads: Sync {
     fn spawn(&self, job: Box<dyn FnOnce() + Send>);
 }
 
-/// The numbers `0..count`, each handed to one of the threads that iterate over them.
-pub(crate) struct Tasks {
-    next: AtomicUsize,
-    count: usize,
-}
-
-impl Tasks {
-    pub(crate) fn new(count: usize) -> Self {
-        let next = AtomicUsize::new(0);
-        Self { next, count }
-    }
-}
-
-impl Iterator for &Tasks {
-    type Item = usize;
-
-    fn next(&mut self) -> Option<usize> {
-        Some(self.next.fetch_add(1, Relaxed)).filter(|&task| task < self.count)
-    }
-}
-
 /// Some tens of microseconds. A helper waits this long for its caller's next operation, since
 /// the layers of a model follow each other faster than a sleeping thread wakes.
 const SPINS: u32 = 2000;
@@ -120,8 +99,8 @@ fn assist(crew: &Crew) {
 }
 
 /// Runs `work` on this thread and on up to `workers - 1` of the pool's, and returns when every run
-/// that began has ended. A helper's panic resumes here.
-pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn() + Sync)) {
+/// that began has ended. Each run gets a number, from this thread's 0. A helper's panic resumes here.
+pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn(usize) + Sync)) {
     thread_local!(static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) });
     let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
 
@@ -129,8 +108,9 @@ pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn() + Sync)) 
     let failure = Mutex::new(None);
     let help = || {
         // Helpers left from a wider call must not exceed this one's limit.
-        if joined.fetch_add(1, Relaxed) < workers
-            && let Err(payload) = panic::catch_unwind(AssertUnwindSafe(work))
+        let index = joined.fetch_add(1, Relaxed);
+        if index < workers
+            && let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| work(index)))
         {
             *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
@@ -150,7 +130,7 @@ pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn() + Sync)) 
             let crew = Arc::clone(&crew);
             pool.spawn(Box::new(move || assist(&crew)));
         }
-        work();
+        work(0);
     }
     // This fails only while the thread exits, when there is no next call to keep the crew for.
     let _ = CREW.try_with(|slot| slot.set(Some(crew)));

@@ -51,6 +51,11 @@ impl<'a, T: Element> View<'a, T> {
         Ok(Self { data, layout })
     }
 
+    /// Views the elements of `data` at `layout`.
+    pub(crate) fn at(data: &'a [T], layout: &Layout) -> Result<Self> {
+        Self::strided(data, layout.offset, &layout.shape, &layout.strides)
+    }
+
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape

@@ -1,69 +1,57 @@
-//! Convolution: packing chooses one of three kernels, and each runs on one channels-last image.
+//! Convolution: packing chooses one of three methods, and each runs on channels-last codes.
 
+#![allow(unsafe_code)]
+
+mod band;
 mod depthwise;
-pub(crate) mod image;
-mod patches;
+mod job;
+mod product;
 pub(crate) mod window;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
 
-use std::ops::Range;
-
-use crate::buffer::zeros;
+use crate::buffer::zeroed;
+use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::gemm::tile::Tile;
-use crate::gemm::{self, Activations, Finish, Matrix, Row};
+use crate::gemm::{self, Epilogue, Stages};
+use crate::input::{Activations, Images};
 use crate::layout::Order;
-use crate::strided::{self, Grid, Output};
-use crate::{Context, View, ViewMut};
+use crate::simd::LANES;
+use crate::strided::{self, Output};
+use crate::view::{View, ViewMut};
 use depthwise::Depthwise;
-use image::{Image, Images};
-use patches::Patches;
+use job::Job;
+use product::Product;
 use window::{Conv2dOptions, Slide};
 
 /// A convolution's packed weights, and its options.
-pub(crate) struct Filters {
+pub(crate) struct Convolution {
     /// `[outputs, inputs of a group, height, width]`.
     pub(crate) shape: [usize; 4],
     pub(crate) options: Conv2dOptions,
-    kernel: Kernel,
+    method: Method,
 }
 
-enum Kernel {
-    /// A matrix for each group, multiplied by [`Patches`].
-    Product(Vec<Matrix>),
+enum Method {
+    Product(Product),
     Depthwise(Depthwise),
     #[cfg(target_arch = "x86_64")]
     Winograd(winograd::Winograd),
 }
 
-/// One image's convolution. `grid` has `rows`, one for each output pixel, and a column for each
-/// output channel. A kernel writes all of them, and nothing else does meanwhile.
-struct Job<'a> {
-    image: Image<'a>,
-    slides: [Slide; 2],
-    finish: Finish<'a>,
-    grid: &'a Grid,
-    rows: Range<usize>,
-}
-
-impl Job<'_> {
-    fn row(&self, pixel: usize) -> Row {
-        let coding = self.image.coding;
-        Row {
-            to: self.grid.row(self.rows.start + pixel),
-            scale: coding.scale,
-            zero: coding.zero,
+/// Evaluates `$body` with `$method` as whichever method `$convolution` has.
+macro_rules! with_method {
+    ($convolution:expr, $method:ident => $body:expr) => {
+        match &$convolution.method {
+            Method::Product($method) => $body,
+            Method::Depthwise($method) => $body,
+            #[cfg(target_arch = "x86_64")]
+            Method::Winograd($method) => $body,
         }
-    }
+    };
 }
 
-/// The strides of `shape` when it is stored as `[outputs][height][width][inputs]`.
-fn taps_outermost([_, inputs, height, width]: [usize; 4]) -> [isize; 4] {
-    [height * width * inputs, 1, width * inputs, inputs].map(|stride| stride as isize)
-}
-
-impl Filters {
+impl Convolution {
     pub(crate) fn new(
         cx: &Context,
         op: &'static str,
@@ -92,84 +80,76 @@ impl Filters {
             );
         }
         gemm::check_depth(op, depth)?;
-        let mut weights = zeros(op, outputs * depth)?;
+        // Every method takes them as `[outputs][width][height][inputs]`, the order of a band.
+        let mut weights = zeroed(op, outputs * depth)?;
+        let strides = [depth, 1, inputs, height * inputs].map(|stride| stride as isize);
         strided::copy(
             cx,
             op,
             w.source(),
-            &mut ViewMut::strided(&mut weights, 0, &shape, &taps_outermost(shape))?,
+            &mut ViewMut::strided(&mut weights, 0, &shape, &strides)?,
         )?;
         let zero_points = gemm::weight_zeros(op, zero_points, outputs)?;
 
-        let with = |kernel| {
-            Ok(Self {
-                shape,
-                options,
-                kernel,
-            })
-        };
-        if inputs == 1 && outputs == groups {
-            return with(Kernel::Depthwise(Depthwise::new(
+        let (zeros, each) = (zero_points.as_deref(), outputs / groups);
+        let method = match () {
+            // With a unit of filters to a channel, broadcasting it is cheaper than repeating it.
+            () if inputs == 1 && each < LANES => Method::Depthwise(Depthwise::new(
+                cx,
                 op,
                 &weights,
-                depth,
-                zero_points.as_deref(),
-            )?));
-        }
-        #[cfg(target_arch = "x86_64")]
-        if let (Some(avx2), None) = (winograd::Winograd::suits(cx, shape, &options), &zero_points) {
-            return with(Kernel::Winograd(winograd::Winograd::new(
-                op, avx2, &weights, inputs,
-            )?));
-        }
-        let columns = outputs / groups;
-        let matrices = weights
-            .chunks(columns * depth)
-            .enumerate()
-            .map(|(group, weights)| {
-                let zero_points = zero_points
-                    .as_ref()
-                    .map(|all| all[group * columns..][..columns].to_vec());
-                let b = View::strided(weights, 0, &[depth, columns], &[1, depth as isize])?;
-                Matrix::new(cx, op, Tile::of(cx), &b, zero_points)
-            });
-        with(Kernel::Product(matrices.collect::<Result<_>>()?))
+                ([height, width], each),
+                zeros,
+            )?),
+            #[cfg(target_arch = "x86_64")]
+            () if zeros.is_none() && winograd::Winograd::suits(cx, &weights, shape, &options) => {
+                Method::Winograd(winograd::Winograd::new(cx, op, &weights, inputs)?)
+            }
+            () => Method::Product(Product::new(
+                cx,
+                op,
+                &weights,
+                [groups, each, height * width, inputs],
+                zeros,
+            )?),
+        };
+        Ok(Self {
+            shape,
+            options,
+            method,
+        })
     }
 
     /// The memory that the packed weights take.
     pub(crate) fn bytes(&self) -> usize {
-        match &self.kernel {
-            Kernel::Product(groups) => groups.iter().map(Matrix::bytes).sum(),
-            Kernel::Depthwise(kernel) => kernel.bytes(),
-            #[cfg(target_arch = "x86_64")]
-            Kernel::Winograd(kernel) => kernel.bytes(),
-        }
+        with_method!(self, method => method.bytes())
+    }
+
+    /// Adds the names of the method, and of the paths within it.
+    pub(crate) fn describe(&self, names: &mut Vec<&'static str>) {
+        with_method!(self, method => method.describe(names));
     }
 
     /// The weights again, row-major, if they had no zero points.
     pub(crate) fn unpack(&self) -> Vec<i8> {
-        let stored: Vec<i8> = match &self.kernel {
-            Kernel::Product(groups) => groups.iter().flat_map(Matrix::unpack).collect(),
-            Kernel::Depthwise(kernel) => kernel.unpack(),
-            #[cfg(target_arch = "x86_64")]
-            Kernel::Winograd(kernel) => kernel.unpack(),
-        };
         let [_, inputs, height, width] = self.shape;
-        let taps = height * width;
-        let filters = stored.chunks(inputs * taps);
-        filters
-            .flat_map(|filter| (0..filter.len()).map(move |i| filter[i % taps * inputs + i / taps]))
-            .collect()
+        let stored = with_method!(self, method => method.unpack());
+        let mut weights = Vec::with_capacity(stored.len());
+        for filter in stored.chunks(inputs * height * width) {
+            for (input, y) in (0..inputs).flat_map(|input| (0..height).map(move |y| (input, y))) {
+                weights.extend((0..width).map(|x| filter[(x * height + y) * inputs + input]));
+            }
+        }
+        weights
     }
 
     /// Convolves `x`, shaped `[n, c, h, w]`. A new output is channels-last.
-    #[allow(unsafe_code)]
     pub(crate) fn run(
         &self,
         cx: &Context,
         op: &'static str,
         x: Activations,
-        finish: Finish,
+        stages: Stages,
         out: &mut dyn Output,
     ) -> Result<()> {
         let ([outputs, inputs, height, width], input) = (self.shape, &x.layout.shape);
@@ -184,36 +164,20 @@ impl Filters {
         }
         let shape = [input[0], outputs, slides[0].output, slides[1].output];
         let mut images = Images::new(op, x)?;
-        let fill = &mut |grid: &Grid| {
+        let fill = &mut |epilogue: &Epilogue| {
             let pixels = shape[2] * shape[3];
-            for index in 0..shape[0] {
-                let (image, rows) = (images.get(cx, index), index * pixels..(index + 1) * pixels);
+            images.for_each(cx, |numbers, stack| {
                 let job = Job {
-                    image,
+                    stack,
                     slides,
-                    finish,
-                    grid,
-                    rows,
+                    epilogue,
+                    rows: numbers.start * pixels..numbers.end * pixels,
                 };
-                // SAFETY: the job is as `Job` says, and the images run one after another.
-                unsafe {
-                    match &self.kernel {
-                        Kernel::Product(groups) => {
-                            let patches = Patches {
-                                image,
-                                slides,
-                                channels: inputs,
-                            };
-                            gemm::multiply(cx, &patches, groups, finish, grid, job.rows);
-                        }
-                        Kernel::Depthwise(kernel) => kernel.run(cx, &job),
-                        #[cfg(target_arch = "x86_64")]
-                        Kernel::Winograd(kernel) => kernel.run(cx, &job),
-                    }
-                }
-            }
+                // SAFETY: the job is as `Job` says, and the stacks run one after another.
+                with_method!(self, method => unsafe { method.run(cx, op, &job) })
+            })
         };
-        // SAFETY: the jobs' rows make up the grid's.
-        unsafe { Grid::write(out, op, (&shape, Order::ChannelsLast), 1, fill) }
+        // SAFETY: the jobs' rows make up the output's.
+        unsafe { Epilogue::write(op, stages, out, (&shape, Order::ChannelsLast, 1), fill) }
     }
 }

@@ -166,6 +166,11 @@ impl Slide {
         (pixel < self.input).then_some(pixel)
     }
 
+    /// Whether any window reaches into the padding.
+    pub(crate) fn meets_padding(&self) -> bool {
+        self.before > 0 || self.pixel(self.output - 1, self.kernel - 1).is_none()
+    }
+
     /// The input pixels under the window at `position`, which is not dilated.
     #[inline(always)]
     pub(crate) fn pixels(&self, position: usize) -> std::ops::Range<usize> {

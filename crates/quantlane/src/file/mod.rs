@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use crate::buffer::zeros;
+use crate::buffer::zeroed;
 use crate::error::{Result, bail, error};
 use crate::layout::Layout;
 use crate::{
@@ -173,7 +173,7 @@ impl ModelFile {
     /// As [`insert_linear`](Self::insert_linear), and [`Allocation`](ErrorKind::Allocation) if it
     /// is too large to copy.
     pub fn insert_tensor(&mut self, name: &str, tensor: &View<f32>) -> Result<()> {
-        let mut data = zeros(OP, tensor.parts().1.len())?;
+        let mut data = zeroed(OP, tensor.parts().1.len())?;
         let mut out = ViewMut::new(&mut data, tensor.shape())?;
         strided::copy(&Context::PORTABLE, OP, tensor.source(), &mut out)?;
         self.insert(name, Entry::tensor(data, tensor.shape())?)

@@ -3,10 +3,21 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Head, LayerInput, LayerOptions, QWeights};
-use crate::conv::Filters;
+use super::input::LayerInput;
+use super::options::LayerOptions;
+use super::scaling::Scaling;
+use super::weights::QWeights;
+use crate::activation::Activation;
+use crate::array::Array;
+use crate::context::Context;
+use crate::conv::Convolution;
+use crate::conv::window::Conv2dOptions;
 use crate::error::Result;
-use crate::{Array, Context, Conv2dOptions, Quantized, View};
+use crate::gemm::Stages;
+use crate::input::Activations;
+use crate::quantized::{QParams, Quantized};
+use crate::strided::Output;
+use crate::view::View;
 
 const OP: &str = "QConv2d";
 
@@ -27,8 +38,8 @@ const OP: &str = "QConv2d";
 /// ```
 #[derive(Clone)]
 pub struct QConv2d {
-    packed: Arc<Filters>,
-    head: Head,
+    packed: Arc<Convolution>,
+    scaling: Scaling,
 }
 
 impl QConv2d {
@@ -38,10 +49,10 @@ impl QConv2d {
     /// As [`PackedFilters::new`](crate::PackedFilters::new).
     pub fn new(cx: &Context, weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
         let codes = View::new(weights.codes(), weights.shape())?;
-        let packed = Arc::new(Filters::new(cx, OP, &codes, &[], options)?);
+        let packed = Arc::new(Convolution::new(cx, OP, &codes, &[], options)?);
         Ok(Self {
             packed,
-            head: Head::new(OP, weights),
+            scaling: Scaling::new(OP, weights),
         })
     }
 
@@ -52,7 +63,7 @@ impl QConv2d {
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
         Ok(Self {
-            head: self.head.with_options(options)?,
+            scaling: self.scaling.with_options(options)?,
             ..self
         })
     }
@@ -64,9 +75,7 @@ impl QConv2d {
     /// [`DType`](crate::ErrorKind::DType) if its parameters are not for u8, and
     /// [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
     pub fn forward(&self, cx: &Context, x: &impl LayerInput) -> Result<Array<f32>> {
-        self.head.forward(x.either(), &|x, finish, out| {
-            self.packed.run(cx, OP, x, finish, out)
-        })
+        self.scaling.floats(x.either(), None, &self.runner(cx))
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -79,14 +88,67 @@ impl QConv2d {
         cx: &Context,
         x: &impl LayerInput,
     ) -> Result<Quantized<Array<u8>>> {
-        self.head.forward_quantized(x.either(), &|x, finish, out| {
-            self.packed.run(cx, OP, x, finish, out)
-        })
+        self.scaling.codes(x.either(), None, &self.runner(cx))
+    }
+
+    /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
+    /// It is shaped like the result, and is f32 or codes, which are [dequantized](crate::dequantize).
+    /// It is fastest when channels-last.
+    ///
+    /// # Errors
+    /// As `forward`, for `residual` too.
+    pub fn forward_residual(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Array<f32>> {
+        self.scaling
+            .floats(x.either(), Some(residual.either()), &self.runner(cx))
+    }
+
+    /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As [`forward_quantized`](Self::forward_quantized), for `residual` too.
+    pub fn forward_residual_quantized(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Quantized<Array<u8>>> {
+        self.scaling
+            .codes(x.either(), Some(residual.either()), &self.runner(cx))
+    }
+
+    /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
+    /// with `residual`, in one pass and with the same bits. `residual` is shaped like the result.
+    ///
+    /// That rounds to codes twice, as a model that was calibrated with a separate sum expects.
+    /// [`forward_residual_quantized`](Self::forward_residual_quantized) rounds once.
+    ///
+    /// # Errors
+    /// As both calls.
+    pub fn forward_quantized_add(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &Quantized<View<u8>>,
+        output: QParams,
+        activation: Activation,
+    ) -> Result<Quantized<Array<u8>>> {
+        self.scaling
+            .joined(x.either(), residual, (output, activation), &self.runner(cx))
+    }
+
+    fn runner(&self, cx: &Context) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
+        move |x, stages, out| self.packed.run(cx, OP, x, stages, out)
     }
 
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
-        self.head.options
+        self.scaling.options
     }
 
     /// The stride, padding, dilation and groups.
@@ -96,12 +158,13 @@ impl QConv2d {
 
     /// The weights, unpacked: exactly those that the layer was made from.
     pub fn to_weights(&self) -> QWeights {
-        self.head.weights(self.packed.unpack(), &self.packed.shape)
+        self.scaling
+            .weights(self.packed.unpack(), &self.packed.shape)
     }
 
     /// The memory that the packed weights, scales and bias take.
     pub fn size_in_bytes(&self) -> usize {
-        self.packed.bytes() + self.head.bytes()
+        self.packed.bytes() + self.scaling.bytes()
     }
 }
 

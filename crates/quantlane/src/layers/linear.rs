@@ -3,11 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Head, LayerInput, LayerOptions, QWeights};
+use super::input::LayerInput;
+use super::options::LayerOptions;
+use super::scaling::Scaling;
+use super::weights::QWeights;
+use crate::activation::Activation;
+use crate::array::Array;
+use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::gemm::tile::Tile;
-use crate::gemm::{self, Matrix};
-use crate::{Array, Context, Quantized, View};
+use crate::gemm::{self, Matrix, Stages};
+use crate::input::Activations;
+use crate::quantized::{QParams, Quantized};
+use crate::strided::Output;
+use crate::view::View;
 
 const OP: &str = "QLinear";
 
@@ -30,7 +38,7 @@ const OP: &str = "QLinear";
 #[derive(Clone)]
 pub struct QLinear {
     packed: Arc<Matrix>,
-    head: Head,
+    scaling: Scaling,
 }
 
 impl QLinear {
@@ -53,10 +61,10 @@ impl QLinear {
             &[inputs, outputs],
             &[1, inputs as isize],
         )?;
-        let packed = Arc::new(Matrix::new(cx, OP, Tile::of(cx), &transposed, None)?);
+        let packed = Arc::new(Matrix::new(cx, OP, &transposed, None)?);
         Ok(Self {
             packed,
-            head: Head::new(OP, weights),
+            scaling: Scaling::new(OP, weights),
         })
     }
 
@@ -67,7 +75,7 @@ impl QLinear {
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
         Ok(Self {
-            head: self.head.with_options(options)?,
+            scaling: self.scaling.with_options(options)?,
             ..self
         })
     }
@@ -79,9 +87,7 @@ impl QLinear {
     /// [`DType`](crate::ErrorKind::DType) if its parameters are not for u8, and
     /// [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
     pub fn forward(&self, cx: &Context, x: &impl LayerInput) -> Result<Array<f32>> {
-        self.head.forward(x.either(), &|x, finish, out| {
-            gemm::product(cx, OP, x, &self.packed, finish, out)
-        })
+        self.scaling.floats(x.either(), None, &self.runner(cx))
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -94,19 +100,84 @@ impl QLinear {
         cx: &Context,
         x: &impl LayerInput,
     ) -> Result<Quantized<Array<u8>>> {
-        self.head.forward_quantized(x.either(), &|x, finish, out| {
-            gemm::product(cx, OP, x, &self.packed, finish, out)
-        })
+        self.scaling.codes(x.either(), None, &self.runner(cx))
+    }
+
+    /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
+    /// It is shaped like the result, and is f32 or codes, which are [dequantized](crate::dequantize).
+    ///
+    /// Output `j` is `activation(((sum * scales[j]) * input_scale + bias[j]) + residual[j])`.
+    ///
+    /// ```
+    /// use quantlane::{Activation, Context, LayerOptions, QLinear, QWeights, View};
+    ///
+    /// let cx = Context::new()?;
+    /// let layer = QLinear::new(&cx, &QWeights::new(vec![1, -1], &[2, 1], &[1.0], None)?)?
+    ///     .with_options(LayerOptions::new().with_activation(Activation::Relu))?;
+    /// let (x, residual) = (View::from(&[255.0f32]), View::from(&[-300.0f32, 300.0]));
+    /// assert_eq!(layer.forward_residual(&cx, &x, &residual)?.into_vec(), [0.0, 45.0]);
+    /// # Ok::<(), quantlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As `forward`, for `residual` too.
+    pub fn forward_residual(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Array<f32>> {
+        self.scaling
+            .floats(x.either(), Some(residual.either()), &self.runner(cx))
+    }
+
+    /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As [`forward_quantized`](Self::forward_quantized), for `residual` too.
+    pub fn forward_residual_quantized(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Quantized<Array<u8>>> {
+        self.scaling
+            .codes(x.either(), Some(residual.either()), &self.runner(cx))
+    }
+
+    /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
+    /// with `residual`, in one pass and with the same bits. `residual` is shaped like the result.
+    ///
+    /// That rounds to codes twice, as a model that was calibrated with a separate sum expects.
+    /// [`forward_residual_quantized`](Self::forward_residual_quantized) rounds once.
+    ///
+    /// # Errors
+    /// As both calls.
+    pub fn forward_quantized_add(
+        &self,
+        cx: &Context,
+        x: &impl LayerInput,
+        residual: &Quantized<View<u8>>,
+        output: QParams,
+        activation: Activation,
+    ) -> Result<Quantized<Array<u8>>> {
+        self.scaling
+            .joined(x.either(), residual, (output, activation), &self.runner(cx))
+    }
+
+    fn runner(&self, cx: &Context) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
+        move |x, stages, out| gemm::product(cx, OP, x, &self.packed, stages, out)
     }
 
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
-        self.head.options
+        self.scaling.options
     }
 
     /// The weights, unpacked: exactly those that the layer was made from.
     pub fn to_weights(&self) -> QWeights {
-        self.head.weights(
+        self.scaling.weights(
             self.packed.unpack(),
             &[self.packed.columns(), self.packed.depth()],
         )
@@ -114,7 +185,7 @@ impl QLinear {
 
     /// The memory that the packed weights, scales and bias take.
     pub fn size_in_bytes(&self) -> usize {
-        self.packed.bytes() + self.head.bytes()
+        self.packed.bytes() + self.scaling.bytes()
     }
 }
 

@@ -1,6 +1,6 @@
 //! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
 
-use crate::buffer::zeros;
+use crate::buffer::zeroed;
 use crate::error::{Result, bail};
 use crate::quantized::is_scale;
 use crate::{AxisQParams, Context, QParams, View, ViewMut, quantize_into, strided};
@@ -131,7 +131,7 @@ impl QWeights {
         norm: Option<BatchNorm>,
     ) -> Result<Self> {
         let (shape, channels) = (weight.shape(), channels(weight.shape())?);
-        let mut floats = zeros(OP, shape.iter().product())?;
+        let mut floats = zeroed(OP, shape.iter().product())?;
         strided::copy(
             cx,
             OP,
@@ -185,7 +185,7 @@ impl QWeights {
             .iter()
             .map(|params| params.scale())
             .collect();
-        let mut codes = zeros(OP, floats.len())?;
+        let mut codes = zeroed(OP, floats.len())?;
         quantize_into(
             cx,
             &View::new(&floats, shape)?,

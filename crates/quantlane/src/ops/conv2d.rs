@@ -3,16 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::conv::Filters;
+use crate::conv::Convolution;
 use crate::error::Result;
-use crate::gemm::{Activations, Finish};
+use crate::gemm::Stages;
+use crate::input::Activations;
 use crate::{Array, Context, Conv2dOptions, View, ViewMut};
 
 /// The weights and options of [`conv2d_integer`], packed once for many calls. Clones share them.
 ///
 /// They are packed for one instruction set, and are multiplied with that one under any [`Context`].
 #[derive(Clone)]
-pub struct PackedFilters(Arc<Filters>);
+pub struct PackedFilters(pub(crate) Arc<Convolution>);
 
 impl PackedFilters {
     /// Packs `w`, shaped `[out, in / groups, h, w]`. `zero_points` is empty, or has one entry, or
@@ -28,7 +29,7 @@ impl PackedFilters {
         zero_points: &[i8],
         options: Conv2dOptions,
     ) -> Result<Self> {
-        Ok(Self(Arc::new(Filters::new(
+        Ok(Self(Arc::new(Convolution::new(
             cx,
             "PackedFilters",
             w,
@@ -83,7 +84,7 @@ pub fn conv2d_integer(
     w: &PackedFilters,
 ) -> Result<Array<i32>> {
     let x = Activations::integer(x, x_zero_point);
-    Array::collect(|out| w.0.run(cx, "conv2d_integer", x, Finish::Integer, out))
+    Array::collect(|out| w.0.run(cx, "conv2d_integer", x, Stages::default(), out))
 }
 
 /// [`conv2d_integer`], into `out`, which is fastest when channels-last.
@@ -101,7 +102,7 @@ pub fn conv2d_integer_into(
         cx,
         "conv2d_integer",
         Activations::integer(x, x_zero_point),
-        Finish::Integer,
+        Stages::default(),
         out,
     )
 }

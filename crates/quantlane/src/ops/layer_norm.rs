@@ -1,11 +1,8 @@
 //! Layer normalization: one of the two float steps between a transformer's quantized layers.
 
-use fearless_simd::f32x8;
-use fearless_simd::prelude::*;
-
 use crate::error::{Result, bail};
-use crate::simd::{BLOCK, dispatch, four, load};
-use crate::{Array, Context, View, strided};
+use crate::normalize::normalize;
+use crate::{Array, Context, View};
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`.
 ///
@@ -51,49 +48,5 @@ pub fn layer_norm(
             "epsilon {epsilon:?} is negative or not finite"
         );
     }
-    let dense = |x: &View<f32>| Array::collect(|out| strided::copy(cx, op, x.source(), out));
-    let mut y = dense(x)?;
-    let values = y.storage_mut();
-    if values.is_empty() {
-        return Ok(y);
-    }
-    let (weight, bias) = (dense(weight)?.into_storage(), dense(bias)?.into_storage());
-    let rows = 4096usize.div_ceil(weight.len());
-    cx.share_chunks(
-        cx.workers_for(4 * size_of_val(values)),
-        values,
-        rows * weight.len(),
-        |_, rows| {
-            dispatch!(cx.level(), simd => {
-                for row in rows.chunks_mut(weight.len()) {
-                    normalize(simd, row, &weight, &bias, epsilon as f32);
-                }
-            });
-        },
-    );
-    Ok(y)
-}
-
-#[inline(always)]
-fn normalize<S: Simd>(simd: S, row: &mut [f32], weight: &[f32], bias: &[f32], epsilon: f32) {
-    macro_rules! mean {
-        (|$x:ident| $term:expr) => {{
-            let (blocks, tail) = row.as_chunks::<BLOCK>();
-            let mut sums = [f32x8::splat(simd, 0.0); 4];
-            for block in blocks {
-                sums = four!(|i| {
-                    let $x: f32x8<S> = load(simd, block, i);
-                    sums[i] + $term
-                });
-            }
-            let sum = ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum();
-            tail.iter().fold(sum, |sum, &$x| sum + $term) / row.len() as f32
-        }};
-    }
-    // Two passes, since the mean of squares loses the variance when the mean is large.
-    let mean = mean!(|x| x);
-    let factor = 1.0 / (mean!(|x| (x - mean) * (x - mean)) + epsilon).sqrt();
-    for ((x, weight), bias) in row.iter_mut().zip(weight).zip(bias) {
-        *x = (*x - mean) * factor * weight + bias;
-    }
+    Array::collect(|out| normalize(cx, op, x, [weight, bias], epsilon as f32, out))
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::{Result, bail};
-use crate::gemm::tile::Tile;
-use crate::gemm::{self, Activations, Finish, Matrix};
+use crate::gemm::{self, Matrix, Stages};
+use crate::input::Activations;
 use crate::{Array, Context, View, ViewMut};
 
 /// The right operand of [`matmul_integer`], packed once for many products. Clones share it.
@@ -26,7 +26,7 @@ impl PackedMatrix {
             bail!(Shape, op, "b has shape {:?}, not [k, n]", b.shape());
         };
         let zeros = gemm::weight_zeros(op, zero_points, columns)?;
-        Ok(Self(Arc::new(Matrix::new(cx, op, Tile::of(cx), b, zeros)?)))
+        Ok(Self(Arc::new(Matrix::new(cx, op, b, zeros.as_deref())?)))
     }
 
     /// `[k, n]`.
@@ -70,7 +70,7 @@ pub fn matmul_integer(
     b: &PackedMatrix,
 ) -> Result<Array<i32>> {
     let a = Activations::integer(a, a_zero_point);
-    Array::collect(|out| gemm::product(cx, "matmul_integer", a, &b.0, Finish::Integer, out))
+    Array::collect(|out| gemm::product(cx, "matmul_integer", a, &b.0, Stages::default(), out))
 }
 
 /// [`matmul_integer`], into `out`.
@@ -85,5 +85,5 @@ pub fn matmul_integer_into(
     out: &mut ViewMut<i32>,
 ) -> Result<()> {
     let a = Activations::integer(a, a_zero_point);
-    gemm::product(cx, "matmul_integer", a, &b.0, Finish::Integer, out)
+    gemm::product(cx, "matmul_integer", a, &b.0, Stages::default(), out)
 }

@@ -1,15 +1,14 @@
 //! Pooling of quantized images.
 
 use fearless_simd::prelude::*;
-use fearless_simd::u8x32;
+use fearless_simd::u16x32;
 
-use crate::buffer::zeros;
-use crate::conv::image::{Image, Images};
+use crate::buffer::zeroed;
 use crate::conv::window::Slide;
 use crate::error::{Result, bail};
-use crate::gemm::Activations;
+use crate::input::{Activations, Images, Stack};
 use crate::layout::{Layout, Order};
-use crate::simd::{BLOCK, dispatch};
+use crate::simd::{BLOCK, Codes, dispatch, partial};
 use crate::{Array, Context, Conv2dOptions, Pool2dOptions, Quantized, View};
 
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
@@ -58,15 +57,18 @@ pub fn max_pool2d(
         &[batch, channels, slides[0].output, slides[1].output],
         Order::ChannelsLast,
     )?;
-    let mut codes = zeros(op, layout.len())?;
+    let mut codes = zeroed(op, layout.len())?;
     let mut images = Images::new(op, Activations::quantized(op, x)?)?;
 
-    let row_len = (slides[1].output * channels).max(1);
-    for (index, out) in codes.chunks_mut(slides[0].output * row_len).enumerate() {
-        let image = images.get(cx, index);
-        cx.share_chunks(cx.workers_for(image.codes.len()), out, row_len, |y, out| {
-            dispatch!(cx.level(), simd => max_row(simd, &image, slides, y, out));
-        });
+    let (height, row_len) = (slides[0].output, slides[1].output * channels);
+    if !codes.is_empty() {
+        images.for_each(cx, |numbers, stack| {
+            let out = &mut codes[numbers.start * height * row_len..numbers.end * height * row_len];
+            cx.try_share_chunks(cx.workers_for(stack.codes.len()), out, row_len, |row, out| {
+                dispatch!(cx.level(), simd => max_row(simd, &stack, slides, (row / height, row % height), out));
+                Ok(())
+            })
+        })?;
     }
     Ok(Quantized::new(Array::from_parts(codes, layout), x.params))
 }
@@ -74,30 +76,26 @@ pub fn max_pool2d(
 #[inline(always)]
 fn max_row<S: Simd>(
     simd: S,
-    image: &Image,
+    stack: &Stack,
     [vertical, horizontal]: [Slide; 2],
-    y: usize,
+    (image, y): (usize, usize),
     out: &mut [u8],
 ) {
     let ys = vertical.pixels(y);
     for x in 0..horizontal.output {
         let xs = horizontal.pixels(x);
-        for channel in (0..image.channels).step_by(BLOCK) {
-            let mut max = u8x32::splat(simd, 0);
+        for channel in (0..stack.channels).step_by(BLOCK) {
+            let mut max = Codes::splat(simd, 0);
             for y in ys.clone() {
                 for x in xs.clone() {
-                    max = max.max(u8x32::load_array(
+                    max = max.max(partial::codes(
                         simd,
-                        image.codes_at(image.offset(y, x) + channel),
+                        &stack.codes[stack.offset(image, y, x) + channel..],
                     ));
                 }
             }
             // What spills past this pixel's channels is overwritten by the next pixel.
-            let out = &mut out[x * image.channels + channel..];
-            match out.first_chunk_mut() {
-                Some(block) => max.store_array(block),
-                None => out.copy_from_slice(&max.as_slice()[..out.len()]),
-            }
+            partial::store_codes(max, &mut out[x * stack.channels + channel..]);
         }
     }
 }
@@ -121,18 +119,23 @@ fn max_row<S: Simd>(
 pub fn global_avg_pool2d(cx: &Context, x: &Quantized<View<u8>>) -> Result<Array<f32>> {
     let op = "global_avg_pool2d";
     let [batch, channels, height, width] = image_shape(op, x)?;
-    let mut means = zeros(op, batch * channels)?;
+    let mut means = zeroed(op, batch * channels)?;
     let mut images = Images::new(op, Activations::quantized(op, x)?)?;
     let (count, scale) = ((height * width) as f64, f64::from(x.params.scale()));
-    for (index, means) in means.chunks_mut(channels.max(1)).enumerate() {
-        let image = images.get(cx, index);
-        for (block, means) in means.chunks_mut(BLOCK).enumerate() {
-            let sums = dispatch!(cx.level(), _simd => channel_sums(&image, block * BLOCK));
-            for (mean, sum) in means.iter_mut().zip(sums) {
-                let centred = sum as f64 - count * f64::from(x.params.zero_point());
-                *mean = (centred * scale / count) as f32;
+    if !means.is_empty() {
+        images.for_each(cx, |numbers, stack| {
+            let means = means[numbers.start * channels..].chunks_mut(channels);
+            for (image, means) in stack.codes.chunks(height * width * channels).zip(means) {
+                for (block, means) in means.chunks_mut(BLOCK).enumerate() {
+                    let sums = dispatch!(cx.level(), simd => channel_sums(simd, &image[block * BLOCK..], channels));
+                    for (mean, sum) in means.iter_mut().zip(sums) {
+                        let centred = sum as f64 - count * f64::from(x.params.zero_point());
+                        *mean = (centred * scale / count) as f32;
+                    }
+                }
             }
-        }
+            Ok(())
+        })?;
     }
     Ok(Array::from_parts(
         means,
@@ -140,21 +143,22 @@ pub fn global_avg_pool2d(cx: &Context, x: &Quantized<View<u8>>) -> Result<Array<
     ))
 }
 
-/// The sums of a block of channels, from `channel` on.
+/// The sums of a block of channels, which start `codes` and repeat every `channels`.
 #[inline(always)]
-fn channel_sums(image: &Image, channel: usize) -> [u64; BLOCK] {
-    let (mut sums, pixels) = ([0; BLOCK], image.codes.len() / image.channels);
+fn channel_sums<S: Simd>(simd: S, codes: &[u8], channels: usize) -> [u64; BLOCK] {
+    let (mut sums, pixels) = ([0; BLOCK], codes.len().div_ceil(channels));
     // 256 codes fit the narrow lanes.
     for first in (0..pixels).step_by(256) {
-        let mut partial = [0u16; BLOCK];
+        let mut halves = [u16x32::splat(simd, 0); 2];
         for pixel in first..pixels.min(first + 256) {
-            let codes = image.codes_at::<BLOCK>(pixel * image.channels + channel);
-            for (sum, code) in partial.iter_mut().zip(codes) {
-                *sum += u16::from(code);
-            }
+            let (low, high) = partial::codes(simd, &codes[pixel * channels..]).widen();
+            halves = [halves[0] + low, halves[1] + high];
         }
-        for (sum, partial) in sums.iter_mut().zip(partial) {
-            *sum += u64::from(partial);
+        for (sum, partial) in sums
+            .iter_mut()
+            .zip([halves[0].to_array(), halves[1].to_array()].as_flattened())
+        {
+            *sum += u64::from(*partial);
         }
     }
     sums

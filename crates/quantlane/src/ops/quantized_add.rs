@@ -4,15 +4,17 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 
+use crate::activation::Activation;
+use crate::array::Array;
+use crate::context::Context;
 use crate::element::{Code, DType};
-use crate::error::{Result, bail};
+use crate::error::Result;
+use crate::join::Join;
 use crate::layout::{Order, broadcast};
-use crate::simd::{Block, Byte, Kernel, four, round_to_i32};
+use crate::quantized::{QParams, Quantized};
+use crate::simd::{Block, Byte, Codes, Elementwise, four};
 use crate::strided::{self, Output, Source};
-use crate::{Activation, Array, Context, QParams, Quantized, View, ViewMut};
-
-/// Past this ratio of an input's scale to the output's, the offset starts to lose whole codes.
-const MAX_RATIO: f32 = 1024.0;
+use crate::view::{View, ViewMut};
 
 /// `activation(a + b)`, requantized to `output`, with NumPy broadcasting.
 ///
@@ -49,7 +51,7 @@ pub fn quantized_add<T: Code>(
     output: QParams,
     activation: Activation,
 ) -> Result<Quantized<Array<T>>> {
-    let sum = Sum::new(Sign::Plus, a, b, output, activation);
+    let sum = Addition::new(Sign::Plus, a, b, output, activation);
     Ok(Quantized::new(
         Array::collect(|out| sum.run(cx, out))?,
         output,
@@ -68,7 +70,7 @@ pub fn quantized_add_into<T: Code>(
     activation: Activation,
     out: &mut ViewMut<T>,
 ) -> Result<()> {
-    Sum::new(Sign::Plus, a, b, output, activation).run(cx, out)
+    Addition::new(Sign::Plus, a, b, output, activation).run(cx, out)
 }
 
 /// `activation(a - b)`: [`quantized_add`] with `rb` negated.
@@ -93,7 +95,7 @@ pub fn quantized_sub<T: Code>(
     output: QParams,
     activation: Activation,
 ) -> Result<Quantized<Array<T>>> {
-    let sum = Sum::new(Sign::Minus, a, b, output, activation);
+    let sum = Addition::new(Sign::Minus, a, b, output, activation);
     Ok(Quantized::new(
         Array::collect(|out| sum.run(cx, out))?,
         output,
@@ -112,7 +114,7 @@ pub fn quantized_sub_into<T: Code>(
     activation: Activation,
     out: &mut ViewMut<T>,
 ) -> Result<()> {
-    Sum::new(Sign::Minus, a, b, output, activation).run(cx, out)
+    Addition::new(Sign::Minus, a, b, output, activation).run(cx, out)
 }
 
 #[derive(Clone, Copy)]
@@ -122,15 +124,15 @@ enum Sign {
 }
 
 /// One call's arguments.
-struct Sum<'a> {
+struct Addition<'a> {
     sign: Sign,
     codes: [Source<'a>; 2],
-    inputs: [QParams; 2],
+    inputs: [(&'static str, QParams); 2],
     output: QParams,
     activation: Activation,
 }
 
-impl<'a> Sum<'a> {
+impl<'a> Addition<'a> {
     fn new<T: Code>(
         sign: Sign,
         a: &'a Quantized<View<T>>,
@@ -141,7 +143,7 @@ impl<'a> Sum<'a> {
         Self {
             sign,
             codes: [a.codes.source(), b.codes.source()],
-            inputs: [a.params, b.params],
+            inputs: [("a", a.params), ("b", b.params)],
             output,
             activation,
         }
@@ -159,38 +161,15 @@ impl<'a> Sum<'a> {
             Sign::Plus => ("quantized_add", 1.0),
             Sign::Minus => ("quantized_sub", -1.0),
         };
-        let ([a, b], output) = (self.inputs, self.output);
-        let ratio = |operand: &str, input: QParams| {
-            input.code_type().check(op, operand, T::DTYPE)?;
-            let ratio = input.scale() / output.scale();
-            if ratio > MAX_RATIO {
-                let (from, to) = (input.scale(), output.scale());
-                bail!(
-                    Quantization,
-                    op,
-                    "{operand}'s scale {from:?} is more than {MAX_RATIO} times the output's {to:?}"
-                );
-            }
-            Ok(ratio)
-        };
-        let (ra, rb) = (ratio("a", a)?, sign * ratio("b", b)?);
-        output.code_type().check(op, "the output", T::DTYPE)?;
-        let zero = |params: QParams| params.zero_point() as f32;
-        let kernel = Add::<T> {
-            ra,
-            rb,
-            offset: zero(output) - (ra * zero(a) + rb * zero(b)),
-            low: match self.activation {
-                Activation::None => *output.code_type().range().start(),
-                Activation::Relu => output.zero_point(),
-                other => bail!(
-                    Argument,
-                    op,
-                    "activation {other:?} is neither None nor Relu"
-                ),
-            },
-            code: PhantomData,
-        };
+        let join = Join::new(
+            op,
+            T::DTYPE,
+            self.inputs,
+            sign,
+            self.output,
+            self.activation,
+        )?;
+        let kernel = AddCodes::<T>(join, PhantomData);
         let [a, b] = self.codes;
         let shape = broadcast(op, a.shape(), b.shape())?;
         let order = Order::following(&shape, &[a.layout(), b.layout()]);
@@ -199,27 +178,19 @@ impl<'a> Sum<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Add<T> {
-    ra: f32,
-    rb: f32,
-    offset: f32,
-    low: i32,
-    code: PhantomData<T>,
-}
+struct AddCodes<T>(Join, PhantomData<T>);
 
-impl<T: Byte> Kernel for Add<T> {
+impl<T: Byte> Elementwise for AddCodes<T> {
     type A = T;
     type B = T;
     type Out = T;
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
-        let (a, b) = (T::deal_f32(simd, a), T::deal_f32(simd, b));
-        // `MAX_RATIO` keeps every sum far inside i32.
-        let sums = four!(|i| {
-            let partial = b[i].mul_add_precise(self.rb, self.offset);
-            round_to_i32(simd, a[i].mul_add_precise(self.ra, partial))
-        });
-        T::greater(simd, &T::saturate_dealt(simd, sums), &T::splat(self.low))
+        let sums = four!(|i| self
+            .0
+            .add(simd, T::deal_f32(simd, a, i), T::deal_f32(simd, b, i)));
+        let low = Codes::splat(simd, self.0.low as u8);
+        T::block(T::greater(T::saturate_dealt(simd, sums), low))
     }
 }

@@ -3,14 +3,15 @@
 use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f64x4, i8x32, i16x16, i32x8, mask16x16, u16x16};
+use fearless_simd::{i16x16, mask16x16, u16x16};
 use half::{bf16, f16};
 
+use crate::convert::unpair;
 use crate::element::{Code, DType, Element, Float, Signed};
 use crate::error::{Result, bail};
 use crate::layout::Order;
 use crate::quantized::{Granularity, Quantization, Quantized};
-use crate::simd::{BLOCK, Block, Byte, Half, Kernel, load, store};
+use crate::simd::{BLOCK, Block, Byte, Codes, Elementwise, Half, four, load, store};
 use crate::strided::Io;
 use crate::{Array, Context, View, ViewMut};
 
@@ -204,8 +205,8 @@ struct Leaky<T>(T);
 
 /// A kernel that maps each `$vector` of a block of `$type`, which it sees as `$x`.
 macro_rules! lanewise {
-    ($kernel:ident<$type:ty>, $vector:ident, |$self:ident, $simd:ident, $x:ident| $body:expr) => {
-        impl Kernel for $kernel<$type> {
+    ($kernel:ident<$type:ty>, $vector:ty, |$self:ident, $simd:ident, $x:ident| $body:expr) => {
+        impl Elementwise for $kernel<$type> {
             type A = $type;
             type B = ();
             type Out = $type;
@@ -214,8 +215,8 @@ macro_rules! lanewise {
             fn apply<S: Simd>($self, $simd: S, x: &Block<$type>, _: &Block<()>) -> Block<$type> {
                 let mut out = *x;
                 let lanes = bytemuck::cast_slice_mut(&mut out);
-                for i in 0..BLOCK / $vector::<S>::LEN {
-                    let $x: $vector<S> = load($simd, lanes, i);
+                for i in 0..BLOCK / <$vector>::LEN {
+                    let $x: $vector = load($simd, lanes, i);
                     store($body, lanes, i);
                 }
                 out
@@ -224,28 +225,32 @@ macro_rules! lanewise {
     };
 }
 
-lanewise!(Relu<i8>, i8x32, |self, simd, x| x.max(0));
-lanewise!(Relu<i16>, i16x16, |self, simd, x| x.max(0));
-lanewise!(Relu<i32>, i32x8, |self, simd, x| x.max(0));
+lanewise!(Relu<i8>, S::i8s, |self, simd, x| x.max(0));
+lanewise!(Relu<i16>, S::i16s, |self, simd, x| x.max(0));
+lanewise!(Relu<i32>, S::i32s, |self, simd, x| x.max(0));
 // Not `max`, which treats NaN and -0 differently on each instruction set.
-lanewise!(Relu<f32>, f32x8, |self, simd, x| x
+lanewise!(Relu<f32>, S::f32s, |self, simd, x| x
     .simd_lt(0.0)
-    .select(f32x8::splat(simd, 0.0), x));
-lanewise!(Relu<f64>, f64x4, |self, simd, x| x
+    .select(S::f32s::splat(simd, 0.0), x));
+lanewise!(Relu<f64>, S::f64s, |self, simd, x| x
     .simd_lt(0.0)
-    .select(f64x4::splat(simd, 0.0), x));
-lanewise!(Relu<f16>, u16x16, |self, simd, x| negative::<S, f16>(x)
+    .select(S::f64s::splat(simd, 0.0), x));
+lanewise!(Relu<f16>, u16x16<S>, |self, simd, x| negative::<S, f16>(x)
     .select(u16x16::splat(simd, 0), x));
-lanewise!(Relu<bf16>, u16x16, |self, simd, x| negative::<S, bf16>(x)
-    .select(u16x16::splat(simd, 0), x));
-lanewise!(Leaky<f32>, f32x8, |self, simd, x| x
+lanewise!(Relu<bf16>, u16x16<S>, |self, simd, x| negative::<S, bf16>(
+    x
+)
+.select(u16x16::splat(simd, 0), x));
+lanewise!(Leaky<f32>, S::f32s, |self, simd, x| x
     .simd_lt(0.0)
     .select(x * self.0, x));
-lanewise!(Leaky<f64>, f64x4, |self, simd, x| x
+lanewise!(Leaky<f64>, S::f64s, |self, simd, x| x
     .simd_lt(0.0)
     .select(x * self.0, x));
-lanewise!(LeakyHalf<f16>, u16x16, |self, simd, x| self.lanes(simd, x));
-lanewise!(LeakyHalf<bf16>, u16x16, |self, simd, x| self.lanes(simd, x));
+lanewise!(LeakyHalf<f16>, u16x16<S>, |self, simd, x| self
+    .lanes(simd, x));
+lanewise!(LeakyHalf<bf16>, u16x16<S>, |self, simd, x| self
+    .lanes(simd, x));
 
 /// Which halves are below zero. Read as i16 less one, they run from the minimum to just under
 /// `-inf`, while `-0` wraps to the maximum and NaNs lie above.
@@ -262,8 +267,7 @@ struct LeakyHalf<T>(f32, PhantomData<T>);
 impl<T: Half> LeakyHalf<T> {
     #[inline(always)]
     fn lanes<S: Simd>(self, simd: S, bits: u16x16<S>) -> u16x16<S> {
-        let [low, high] = T::widen(simd, bits);
-        negative::<S, T>(bits).select(T::narrow(simd, [low * self.0, high * self.0]), bits)
+        negative::<S, T>(bits).select(T::narrow(simd, T::widen(simd, bits) * self.0), bits)
     }
 }
 
@@ -271,14 +275,17 @@ impl<T: Half> LeakyHalf<T> {
 #[derive(Clone, Copy)]
 struct Floor<T>(i32, PhantomData<T>);
 
-impl<T: Byte> Kernel for Floor<T> {
+impl<T: Byte> Elementwise for Floor<T> {
     type A = T;
     type B = ();
     type Out = T;
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, x: &Block<T>, _: &Block<()>) -> Block<T> {
-        T::greater(simd, x, &T::splat(self.0))
+        T::block(T::greater(
+            T::load(simd, x),
+            Codes::splat(simd, self.0 as u8),
+        ))
     }
 }
 
@@ -286,14 +293,14 @@ impl<T: Byte> Kernel for Floor<T> {
 #[derive(Clone, Copy)]
 struct AxisFloor<T: Element>(PhantomData<T>);
 
-impl<T: Byte> Kernel for AxisFloor<T> {
+impl<T: Byte> Elementwise for AxisFloor<T> {
     type A = T;
     type B = u64;
     type Out = T;
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, x: &Block<T>, pairs: &Block<u64>) -> Block<T> {
-        let zeros = crate::simd::four!(|i| super::quantize::unpair(simd, pairs, i).1.to_int());
-        T::greater(simd, x, &T::saturate(simd, zeros))
+        let zeros = four!(|i| unpair(simd, pairs, i).1.to_int());
+        T::block(T::greater(T::load(simd, x), T::saturate(simd, zeros, 0)))
     }
 }

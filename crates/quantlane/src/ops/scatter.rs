@@ -5,20 +5,8 @@ use std::collections::HashSet;
 use crate::element::{Element, Index};
 use crate::error::{Result, bail};
 use crate::layout::per_axis;
-use crate::strided::{self, Indices, Io, Source};
+use crate::strided::{self, Indices, Io, ScatterMode, Source};
 use crate::{Array, Context, View, ViewMut};
-
-/// What becomes of a slice that [`scatter`] hits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ScatterMode {
-    /// It becomes its last update.
-    Overwrite,
-    /// It becomes its value plus its updates, added in index order.
-    Add,
-    /// It becomes zero plus its updates, added in index order.
-    ZeroThenAdd,
-}
 
 /// Sends slice `i` of `updates` along `dim` to slice `index[i]` of `x`. Slices that are not hit
 /// keep their values.

@@ -2,13 +2,13 @@
 
 use std::marker::PhantomData;
 
+use fearless_simd::i16x32;
 use fearless_simd::prelude::*;
-use fearless_simd::{i16x16, u8x32};
 
 use crate::element::{DType, Widening};
 use crate::error::Result;
 use crate::layout::{Order, broadcast};
-use crate::simd::{BLOCK, Block, Kernel, load, store};
+use crate::simd::{BLOCK, Block, Elementwise, load, store, widen_codes};
 use crate::strided::{self, Output, Source};
 use crate::{Array, Context, View, ViewMut};
 
@@ -86,43 +86,39 @@ fn subtract(
     }
 }
 
-trait Operand: Widening {
-    fn to_i16<S: Simd>(simd: S, block: &Block<Self>) -> [i16x16<S>; 2];
+trait Term: Widening {
+    /// Half `i` of a block.
+    fn to_i16<S: Simd>(simd: S, block: &Block<Self>, i: usize) -> i16x32<S>;
 }
 
-impl Operand for u8 {
+impl Term for u8 {
     #[inline(always)]
-    fn to_i16<S: Simd>(simd: S, block: &Block<u8>) -> [i16x16<S>; 2] {
-        let (low, high) = u8x32::load_array_ref(simd, block).widen();
-        [low.bitcast(), high.bitcast()]
+    fn to_i16<S: Simd>(simd: S, block: &Block<u8>, i: usize) -> i16x32<S> {
+        widen_codes(simd, block.as_chunks().0[i])
     }
 }
 
-impl Operand for i16 {
+impl Term for i16 {
     #[inline(always)]
-    fn to_i16<S: Simd>(simd: S, block: &Block<i16>) -> [i16x16<S>; 2] {
-        [load(simd, block, 0), load(simd, block, 1)]
+    fn to_i16<S: Simd>(simd: S, block: &Block<i16>, i: usize) -> i16x32<S> {
+        load(simd, block, i)
     }
 }
 
 #[derive(Clone, Copy)]
 struct Sub<A, B, const SATURATE: bool>(PhantomData<(A, B)>);
 
-impl<A: Operand, B: Operand, const SATURATE: bool> Kernel for Sub<A, B, SATURATE> {
+impl<A: Term, B: Term, const SATURATE: bool> Elementwise for Sub<A, B, SATURATE> {
     type A = A;
     type B = B;
     type Out = i16;
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<A>, b: &Block<B>) -> Block<i16> {
-        let (a, b) = (A::to_i16(simd, a), B::to_i16(simd, b));
         let mut out = [0; BLOCK];
         for i in 0..2 {
-            let difference = if SATURATE {
-                a[i].saturating_sub(b[i])
-            } else {
-                a[i] - b[i]
-            };
+            let (a, b) = (A::to_i16(simd, a, i), B::to_i16(simd, b, i));
+            let difference = if SATURATE { a.saturating_sub(b) } else { a - b };
             store(difference, &mut out, i);
         }
         out

@@ -1,123 +1,115 @@
 //! Conversions between 8-bit codes and wider lanes.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i8x32, i16x16, i32x8, u8x32, u16x16};
+use fearless_simd::{i8x16, i8x64, i16x32, u8x16, u8x32, u16x32};
 
-use super::{Block, four};
+use super::{Block, Codes, Floats, Ints, LANES, four};
 use crate::element::Code;
 
 /// A code type's vector operations.
 pub(crate) trait Byte: Code + Into<i32> {
     const SIGNED: bool;
 
-    /// The codes as floats.
+    /// A unit of codes, as floats.
     #[inline(always)]
-    fn to_f32<S: Simd>(simd: S, codes: &Block<Self>) -> [f32x8<S>; 4] {
-        let bytes: &Block<u8> = bytemuck::cast_ref(codes);
+    fn to_f32<S: Simd>(simd: S, codes: [Self; LANES]) -> Floats<S> {
+        let bytes: [u8; LANES] = bytemuck::cast(codes);
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = simd.level().as_avx2() {
-            let eights: [i64; 4] = bytemuck::cast(*bytes);
-            return four!(|i| x86::widen(avx2, eights[i], Self::SIGNED).simd_into(simd));
+        if let Some(avx512) = simd.level().as_avx512() {
+            return zmm::widen(avx512, bytes, Self::SIGNED).simd_into(simd);
+        } else if let Some(avx2) = simd.level().as_avx2() {
+            return ymm::widen(avx2, bytes, Self::SIGNED).simd_into(simd);
         }
+        let bytes = u8x16::load_array(simd, bytes);
         let (low, high) = if Self::SIGNED {
-            u8x32::load_array(simd, *bytes)
-                .bitcast::<i8x32<S>>()
-                .widen()
+            bytes.bitcast::<i8x16<S>>().widen()
         } else {
-            let (low, high) = u8x32::load_array(simd, *bytes).widen();
+            let (low, high) = bytes.widen();
             (low.bitcast(), high.bitcast())
         };
-        let ((a, b), (c, d)) = (low.widen(), high.widen());
-        four!(|i| [a, b, c, d][i].to_float())
+        let (low, high) = low.combine(high).widen();
+        low.combine(high).to_float()
     }
 
-    /// The nearest code to each value.
+    /// The nearest code to each `value + zero`. `zero` must be a code.
     #[inline(always)]
-    fn saturate<S: Simd>(simd: S, values: [i32x8<S>; 4]) -> Block<Self> {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = simd.level().as_avx2() {
-            let values = four!(|i| bytemuck::cast(values[i].to_array()));
-            return bytemuck::cast(x86::narrow(avx2, values, Self::SIGNED));
-        }
-        let low: i16x16<S> = values[0].saturating_narrow(values[1]);
-        let high: i16x16<S> = values[2].saturating_narrow(values[3]);
-        if Self::SIGNED {
-            bytemuck::cast(low.saturating_narrow(high).to_array())
-        } else {
-            let zero = i16x16::splat(simd, 0);
-            let low: u16x16<S> = low.max(zero).bitcast();
-            bytemuck::cast(low.saturating_narrow(high.max(zero).bitcast()).to_array())
-        }
+    fn saturate<S: Simd>(simd: S, values: [Ints<S>; 4], zero: i32) -> Codes<S> {
+        Self::pack::<S, true>(simd, values, zero)
     }
 
-    /// `clamp(round(steps) + zero)`, for any `steps`. NaN gives `zero`.
+    /// Rounds any `steps`. NaN gives 0, and what saturates from every zero point gives ±256.
     #[inline(always)]
-    fn quantize<S: Simd>(simd: S, steps: [f32x8<S>; 4], zero: [i32x8<S>; 4]) -> Block<Self> {
-        let codes = four!(|i| {
-            let steps = steps[i]
-                .simd_eq(steps[i])
-                .select(steps[i], f32x8::splat(simd, 0.0));
-            // Anything past 256 steps saturates from every zero point.
-            round_to_i32(simd, steps.max(-256.0).min(256.0)) + zero[i]
-        });
-        Self::saturate(simd, codes)
+    fn round<S: Simd>(simd: S, steps: Floats<S>) -> Ints<S> {
+        let number = steps.simd_eq(steps).select(steps, Floats::splat(simd, 0.0));
+        round_to_i32(simd, number.max(-256.0).min(256.0))
     }
 
-    /// [`quantize`](Self::quantize) with one zero point, which can wait for narrower lanes.
-    #[inline(always)]
-    fn quantize_around<S: Simd>(simd: S, steps: [f32x8<S>; 4], zero: i32) -> Block<Self> {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
-            return bytemuck::cast(x86::quantize(avx2, four!(|i| steps[i].to_array()), zero));
-        }
-        Self::quantize(simd, steps, [i32x8::splat(simd, zero); 4])
-    }
-
-    /// The codes as floats, in an order of the instruction set's choosing that
+    /// Unit `i` of a block of codes as floats, in an order of the instruction set's choosing that
     /// [`saturate_dealt`](Self::saturate_dealt) undoes. On AVX2 no lane has to cross the register.
     #[inline(always)]
-    fn deal_f32<S: Simd>(simd: S, codes: &Block<Self>) -> [f32x8<S>; 4] {
+    fn deal_f32<S: Simd>(simd: S, codes: &Block<Self>, i: usize) -> Floats<S> {
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
-            let dealt = x86::deal(avx2, bytemuck::cast(*codes));
-            return four!(|i| dealt[i].simd_into(simd));
+        if let Some(avx2) = deals::<S, Self>(simd) {
+            let halves: &[[u8; 32]; 2] = bytemuck::cast_ref(codes);
+            return ymm::deal(avx2, halves[i / 2], i % 2).simd_into(simd);
         }
-        Self::to_f32(simd, codes)
+        Self::to_f32(simd, codes.as_chunks().0[i])
     }
 
-    /// [`saturate`](Self::saturate), for values in the order of [`deal_f32`](Self::deal_f32).
+    /// The nearest codes to values in the order of [`deal_f32`](Self::deal_f32).
     #[inline(always)]
-    fn saturate_dealt<S: Simd>(simd: S, values: [i32x8<S>; 4]) -> Block<Self> {
+    fn saturate_dealt<S: Simd>(simd: S, values: [Ints<S>; 4]) -> Codes<S> {
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = simd.level().as_avx2().filter(|_| !Self::SIGNED) {
-            return bytemuck::cast(x86::collect(
-                avx2,
-                four!(|i| bytemuck::cast(values[i].to_array())),
-            ));
+        if deals::<S, Self>(simd).is_some() {
+            return Self::pack::<S, false>(simd, values, 0);
         }
-        Self::saturate(simd, values)
+        Self::saturate(simd, values, 0)
+    }
+
+    /// x86 packs within 128-bit lanes, and then puts the codes in order only if `ORDER` is set.
+    #[inline(always)]
+    fn pack<S: Simd, const ORDER: bool>(simd: S, values: [Ints<S>; 4], zero: i32) -> Codes<S> {
+        let zero = zero as i16;
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx512) = simd.level().as_avx512() {
+            let values = four!(|i| values[i].to_array());
+            return zmm::narrow(avx512, values, zero, Self::SIGNED).simd_into(simd);
+        } else if let Some(avx2) = simd.level().as_avx2() {
+            let [a, b, c, d] = four!(|i| values[i].to_array());
+            let low = ymm::narrow(avx2, [a, b], zero, Self::SIGNED, ORDER);
+            let high = ymm::narrow(avx2, [c, d], zero, Self::SIGNED, ORDER);
+            return u8x32::load_array(simd, low).combine(high);
+        }
+        let low: i16x32<S> = values[0].saturating_narrow(values[1]).saturating_add(zero);
+        let high: i16x32<S> = values[2].saturating_narrow(values[3]).saturating_add(zero);
+        let _ = simd;
+        if Self::SIGNED {
+            low.saturating_narrow(high).bitcast()
+        } else {
+            let low: u16x32<S> = low.max(0).bitcast();
+            low.saturating_narrow(high.max(0).bitcast())
+        }
     }
 
     /// The greater of each pair of codes.
     #[inline(always)]
-    fn greater<S: Simd>(simd: S, a: &Block<Self>, b: &Block<Self>) -> Block<Self> {
-        let a = u8x32::load_array(simd, bytemuck::cast(*a));
-        let b = u8x32::load_array(simd, bytemuck::cast(*b));
+    fn greater<S: Simd>(a: Codes<S>, b: Codes<S>) -> Codes<S> {
         if Self::SIGNED {
-            bytemuck::cast(
-                a.bitcast::<i8x32<S>>()
-                    .max(b.bitcast::<i8x32<S>>())
-                    .to_array(),
-            )
+            let (a, b): (i8x64<S>, i8x64<S>) = (a.bitcast(), b.bitcast());
+            a.max(b).bitcast()
         } else {
-            bytemuck::cast(a.max(b).to_array())
+            a.max(b)
         }
     }
 
-    /// A block of one code, which must be in range.
     #[inline(always)]
-    fn splat(code: i32) -> Block<Self> {
-        bytemuck::cast([code as u8; super::BLOCK])
+    fn load<S: Simd>(simd: S, block: &Block<Self>) -> Codes<S> {
+        Codes::load_array_ref(simd, bytemuck::cast_ref(block))
+    }
+
+    #[inline(always)]
+    fn block<S: Simd>(codes: Codes<S>) -> Block<Self> {
+        bytemuck::cast(codes.to_array())
     }
 }
 
@@ -129,20 +121,41 @@ impl Byte for i8 {
     const SIGNED: bool = true;
 }
 
+/// The token of the one level on which dealing saves instructions.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn deals<S: Simd, T: Byte>(simd: S) -> Option<fearless_simd::Avx2> {
+    let level = simd.level();
+    (level.as_avx2()).filter(|_| !T::SIGNED && level.as_avx512().is_none())
+}
+
 /// Rounds to the nearest integer, ties to even. Instruction sets agree only within `i32`'s range.
 #[inline(always)]
-pub(crate) fn round_to_i32<S: Simd>(simd: S, x: f32x8<S>) -> i32x8<S> {
+pub(crate) fn round_to_i32<S: Simd>(simd: S, x: Floats<S>) -> Ints<S> {
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = simd.level().as_avx2() {
-        return x86::round(avx2, x.to_array()).simd_into(simd);
+    if let Some(avx512) = simd.level().as_avx512() {
+        return zmm::round(avx512, x.to_array()).simd_into(simd);
+    } else if let Some(avx2) = simd.level().as_avx2() {
+        return ymm::round(avx2, x.to_array()).simd_into(simd);
     }
     let _ = simd;
     // On NEON the compiler folds these two into `fcvtns`.
     x.round_ties_even().to_int()
 }
 
+/// Two units of u8 codes, as i16.
+#[inline(always)]
+pub(crate) fn widen_codes<S: Simd>(simd: S, codes: [u8; 2 * LANES]) -> i16x32<S> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = simd.level().as_avx512() {
+        return zmm::widen_to_i16(avx512, codes).simd_into(simd);
+    }
+    let (low, high) = u8x32::load_array(simd, codes).widen();
+    low.combine(high).bitcast()
+}
+
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+mod zmm {
     use std::arch::x86_64::*;
 
     use bytemuck::cast;
@@ -150,74 +163,114 @@ mod x86 {
 
     kernel!(
         #[inline(always)]
-        pub fn widen(avx2: Avx2, bytes: i64, signed: bool) -> [f32; 8] {
-            let bytes = _mm_cvtsi64_si128(bytes);
+        pub fn widen(avx512: Avx512, bytes: [u8; 16], signed: bool) -> [f32; 16] {
             let wide = if signed {
-                _mm256_cvtepi8_epi32(bytes)
+                _mm512_cvtepi8_epi32(cast(bytes))
             } else {
-                _mm256_cvtepu8_epi32(bytes)
+                _mm512_cvtepu8_epi32(cast(bytes))
             };
-            cast(_mm256_cvtepi32_ps(wide))
+            cast(_mm512_cvtepi32_ps(wide))
         }
     );
 
     kernel!(
-        /// Vector `i` gets the `i`th four bytes of each 128-bit lane.
         #[inline(always)]
-        pub fn deal(avx2: Avx2, bytes: __m256i) -> [[f32; 8]; 4] {
-            super::four!(|i| {
+        pub fn widen_to_i16(avx512: Avx512, bytes: [u8; 32]) -> [i16; 32] {
+            cast(_mm512_cvtepu8_epi16(cast(bytes)))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn narrow(avx512: Avx512, values: [[i32; 16]; 4], zero: i16, signed: bool) -> [u8; 64] {
+            let ([a, b, c, d], zero) = (values, _mm512_set1_epi16(zero));
+            let low = _mm512_adds_epi16(_mm512_packs_epi32(cast(a), cast(b)), zero);
+            let high = _mm512_adds_epi16(_mm512_packs_epi32(cast(c), cast(d)), zero);
+            let bytes = if signed {
+                _mm512_packs_epi16(low, high)
+            } else {
+                _mm512_packus_epi16(low, high)
+            };
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            cast(_mm512_permutexvar_epi32(order, bytes))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn round(avx512: Avx512, x: [f32; 16]) -> [i32; 16] {
+            cast(_mm512_cvtps_epi32(cast(x)))
+        }
+    );
+}
+
+#[cfg(target_arch = "x86_64")]
+mod ymm {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::kernel;
+
+    use crate::simd::each;
+
+    kernel!(
+        #[inline(always)]
+        pub fn widen(avx2: Avx2, bytes: [u8; 16], signed: bool) -> [f32; 16] {
+            let eights: [i64; 2] = cast(bytes);
+            cast(each!([0 1], |i| {
+                let bytes = _mm_cvtsi64_si128(eights[i]);
+                _mm256_cvtepi32_ps(if signed {
+                    _mm256_cvtepi8_epi32(bytes)
+                } else {
+                    _mm256_cvtepu8_epi32(bytes)
+                })
+            }))
+        }
+    );
+
+    kernel!(
+        /// Register `r` of the two units gets the `r`th four bytes of each 128-bit lane.
+        #[inline(always)]
+        pub fn deal(avx2: Avx2, bytes: [u8; 32], unit: usize) -> [f32; 16] {
+            cast(each!([0 1], |i| {
                 let picks = _mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3);
-                let control = _mm256_or_si256(picks, _mm256_set1_epi32(!0xff | (4 * i as i32)));
-                cast(_mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, control)))
-            })
+                let first = _mm256_set1_epi32(!0xff | (8 * unit + 4 * i) as i32);
+                _mm256_cvtepi32_ps(_mm256_shuffle_epi8(cast(bytes), _mm256_or_si256(picks, first)))
+            }))
         }
     );
 
     kernel!(
-        /// The inverse of `deal`, which is just what the packs do.
+        /// With no `order`, this is the inverse of `deal`.
         #[inline(always)]
-        pub fn collect(avx2: Avx2, values: [__m256i; 4]) -> __m256i {
-            let low = _mm256_packs_epi32(values[0], values[1]);
-            _mm256_packus_epi16(low, _mm256_packs_epi32(values[2], values[3]))
-        }
-    );
-
-    kernel!(
-        /// Needs no lower clamp: what is too negative converts to `i32::MIN`, and stays saturated.
-        #[inline(always)]
-        pub fn quantize(avx2: Avx2, steps: [[f32; 8]; 4], zero: i32) -> __m256i {
-            let rounded = super::four!(|i| {
-                let steps: __m256 = cast(steps[i]);
-                let number = _mm256_and_ps(steps, _mm256_cmp_ps::<_CMP_ORD_Q>(steps, steps));
-                _mm256_cvtps_epi32(_mm256_min_ps(number, _mm256_set1_ps(256.0)))
-            });
-            let zero = _mm256_set1_epi16(zero as i16);
-            let low = _mm256_add_epi16(_mm256_packs_epi32(rounded[0], rounded[1]), zero);
-            let high = _mm256_add_epi16(_mm256_packs_epi32(rounded[2], rounded[3]), zero);
-            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-            _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order)
-        }
-    );
-
-    kernel!(
-        /// The packs work within 128-bit lanes; one permute at the end restores the order.
-        #[inline(always)]
-        pub fn narrow(avx2: Avx2, values: [__m256i; 4], signed: bool) -> __m256i {
-            let low = _mm256_packs_epi32(values[0], values[1]);
-            let high = _mm256_packs_epi32(values[2], values[3]);
+        pub fn narrow(
+            avx2: Avx2,
+            values: [[i32; 16]; 2],
+            zero: i16,
+            signed: bool,
+            order: bool,
+        ) -> [u8; 32] {
+            let ([a, b, c, d], zero): ([__m256i; 4], _) = (cast(values), _mm256_set1_epi16(zero));
+            let low = _mm256_adds_epi16(_mm256_packs_epi32(a, b), zero);
+            let high = _mm256_adds_epi16(_mm256_packs_epi32(c, d), zero);
             let bytes = if signed {
                 _mm256_packs_epi16(low, high)
             } else {
                 _mm256_packus_epi16(low, high)
             };
-            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+            cast(if order {
+                _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+            } else {
+                bytes
+            })
         }
     );
 
     kernel!(
         #[inline(always)]
-        pub fn round(avx2: Avx2, x: [f32; 8]) -> [i32; 8] {
-            cast(_mm256_cvtps_epi32(cast(x)))
+        pub fn round(avx2: Avx2, x: [f32; 16]) -> [i32; 16] {
+            let [low, high]: [__m256; 2] = cast(x);
+            cast([_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high)])
         }
     );
 }

@@ -1,40 +1,39 @@
 //! Conversions between the 16-bit floats and f32.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u16x16, u32x8};
+use fearless_simd::{u16x16, u32x16};
 use half::{bf16, f16};
 
+use super::{Floats, each};
 use crate::element::Float;
 
-/// A 16-bit float's vector operations, on its bit patterns.
+/// A 16-bit float's vector operations, on a unit of its bit patterns.
 pub(crate) trait Half: Float {
     /// The bits of negative infinity. Greater bit patterns are NaN.
     const NEG_INFINITY_BITS: u16;
 
     /// Exact.
-    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> [f32x8<S>; 2];
+    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S>;
 
     /// Rounds to nearest, ties to even. Any NaN must be the result of arithmetic on widened values.
-    fn narrow<S: Simd>(simd: S, values: [f32x8<S>; 2]) -> u16x16<S>;
+    fn narrow<S: Simd>(simd: S, values: Floats<S>) -> u16x16<S>;
 }
 
 impl Half for bf16 {
     const NEG_INFINITY_BITS: u16 = bf16::NEG_INFINITY.to_bits();
 
     #[inline(always)]
-    fn widen<S: Simd>(_: S, bits: u16x16<S>) -> [f32x8<S>; 2] {
+    fn widen<S: Simd>(_: S, bits: u16x16<S>) -> Floats<S> {
         let (low, high) = bits.widen();
-        [(low << 16).bitcast(), (high << 16).bitcast()]
+        (low.combine(high) << 16).bitcast()
     }
 
     #[inline(always)]
-    fn narrow<S: Simd>(_: S, [low, high]: [f32x8<S>; 2]) -> u16x16<S> {
+    fn narrow<S: Simd>(_: S, values: Floats<S>) -> u16x16<S> {
         // Such a NaN has no payload in its low half, so rounding cannot carry it into infinity.
-        #[inline(always)]
-        fn round<S: Simd>(bits: u32x8<S>) -> u32x8<S> {
-            (bits + ((bits >> 16) & 1) + 0x7fff) >> 16
-        }
-        round(low.bitcast()).relaxed_narrow(round(high.bitcast()))
+        let bits: u32x16<S> = values.bitcast();
+        let (low, high) = ((bits + ((bits >> 16) & 1) + 0x7fff) >> 16).split();
+        low.relaxed_narrow(high)
     }
 }
 
@@ -42,21 +41,29 @@ impl Half for f16 {
     const NEG_INFINITY_BITS: u16 = f16::NEG_INFINITY.to_bits();
 
     #[inline(always)]
-    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> [f32x8<S>; 2] {
-        let [low, high]: [[u16; 8]; 2] = bytemuck::cast(bits.to_array());
-        [
-            widen_f16(simd, low).simd_into(simd),
-            widen_f16(simd, high).simd_into(simd),
-        ]
+    fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx512) = simd.level().as_avx512() {
+            return hardware::widen_unit(avx512, bits.to_array()).simd_into(simd);
+        }
+        let eights: [[u16; 8]; 2] = bytemuck::cast(bits.to_array());
+        Floats::load_array(
+            simd,
+            bytemuck::cast(each!([0 1], |i| widen_f16(simd, eights[i]))),
+        )
     }
 
     #[inline(always)]
-    fn narrow<S: Simd>(simd: S, [low, high]: [f32x8<S>; 2]) -> u16x16<S> {
-        let halves = [
-            narrow_f16(simd, low.to_array()),
-            narrow_f16(simd, high.to_array()),
-        ];
-        u16x16::load_array(simd, bytemuck::cast(halves))
+    fn narrow<S: Simd>(simd: S, values: Floats<S>) -> u16x16<S> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx512) = simd.level().as_avx512() {
+            return hardware::narrow_unit(avx512, values.to_array()).simd_into(simd);
+        }
+        let eights: [[f32; 8]; 2] = bytemuck::cast(values.to_array());
+        u16x16::load_array(
+            simd,
+            bytemuck::cast(each!([0 1], |i| narrow_f16(simd, eights[i]))),
+        )
     }
 }
 
@@ -99,6 +106,20 @@ mod hardware {
         #[inline(always)]
         pub fn narrow(avx2: Avx2, values: [f32; 8]) -> [u16; 8] {
             cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn widen_unit(avx512: Avx512, bits: [u16; 16]) -> [f32; 16] {
+            cast(_mm512_cvtph_ps(cast(bits)))
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        pub fn narrow_unit(avx512: Avx512, values: [f32; 16]) -> [u16; 16] {
+            cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)))
         }
     );
 }

@@ -22,7 +22,7 @@ pub(super) struct Original<'a> {
 
 /// A chunk of updates, each a run of `len` elements, at each position of the loop `repeat`.
 #[derive(Clone, Copy)]
-pub(super) struct Rows<'a> {
+pub(super) struct Hits<'a> {
     pub(super) to: Address,
     pub(super) from: Address,
     /// The number of destination slices, and each side's step from one slice to the next.
@@ -36,10 +36,10 @@ pub(super) struct Rows<'a> {
     pub(super) original: Option<Original<'a>>,
 }
 
-/// Applies [`Rows`], all of whose runs must be valid.
-pub(super) type Action = unsafe fn(Level, &Rows);
+/// Applies [`Hits`], all of whose runs must be valid.
+pub(super) type Action = unsafe fn(Level, &Hits);
 
-impl Rows<'_> {
+impl Hits<'_> {
     /// Applies updates whose elements are `step` bytes apart, by copying them into runs.
     ///
     /// # Safety
@@ -111,11 +111,11 @@ pub(super) fn add(dtype: DType) -> Action {
 
 /// # Safety
 /// As [`Action`].
-unsafe fn combine<C: Combine>(level: Level, rows: &Rows) {
+unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
     // SAFETY: the pieces of a row are consecutive, and their lengths sum to `len`.
     dispatch!(level, simd => unsafe {
         // By value, so that the compiler knows that the stores leave these alone.
-        let Rows { to, from, slices, start, hits, repeat, len, original } = *rows;
+        let Hits { to, from, slices, start, hits, repeat, len, original } = *rows;
         let size = size_of::<C::Element>() as isize;
         /// Runs `$body` on each hit's slice, destination and update.
         macro_rules! each {
@@ -240,7 +240,7 @@ impl<T: Half> Combine for AddHalf<T> {
             b[..old.len()].copy_from_slice(update);
             let a = T::widen(simd, u16x16::load_array(simd, a));
             let b = T::widen(simd, u16x16::load_array(simd, b));
-            let sum = T::narrow(simd, [a[0] + b[0], a[1] + b[1]]);
+            let sum = T::narrow(simd, a + b);
             old.copy_from_slice(&sum.as_slice()[..old.len()]);
         }
         old

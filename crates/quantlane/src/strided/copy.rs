@@ -3,7 +3,7 @@
 use super::operand::{Address, Operand, Output, Source};
 use super::plan::{Axis, Plan, TILE_BYTES};
 use super::plane::copy_tile;
-use crate::Context;
+use crate::context::Context;
 use crate::error::Result;
 use crate::layout::{Layout, Order};
 
@@ -12,7 +12,7 @@ pub(crate) fn copy(cx: &Context, op: &'static str, x: Source, out: &mut dyn Outp
     assert_eq!(x.dtype(), out.dtype());
     let result = (x.shape(), Order::RowMajor);
     // SAFETY: `copy_raw` writes all of a sink that has the source's shape and element size.
-    unsafe { out.write(op, result, &mut |out| copy_raw(cx, out.raw, x.raw)) }
+    unsafe { out.write(op, result, |out| copy_raw(cx, out.raw, x.raw)) }
 }
 
 /// # Safety
@@ -121,5 +121,5 @@ pub(crate) fn regroup(
         }
     };
     // SAFETY: the whole groups and the last, partial one cover the sink; nothing reads it.
-    unsafe { out.write(op, (shape, Order::RowMajor), &mut |out| fill(out.raw)) }
+    unsafe { out.write(op, (shape, Order::RowMajor), |out| fill(out.raw)) }
 }

@@ -1,47 +1,65 @@
-//! An output seen as a matrix, which the threads of a product fill piece by piece.
+//! A tensor seen as a matrix, which the threads of a kernel read or fill piece by piece.
 
-use super::operand::{Address, Output};
-use super::plane::put;
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+
+use super::operand::{Address, Operand, Output, Source};
 use crate::element::DType;
 use crate::error::Result;
 use crate::layout::{Order, RowMap};
+use crate::simd::{BLOCK, Codes, partial};
 
-/// An output whose columns are one axis, and whose rows are all the others in order.
-pub(crate) struct Grid {
+/// A tensor whose columns are one axis, and whose rows are all the others in order.
+pub(crate) struct Grid<'a> {
     base: Address,
     dtype: DType,
     rows: RowMap,
+    /// The address of the first element and the bytes between rows, if they are evenly spaced.
+    even: Option<(Address, isize)>,
     column_step: isize,
+    elements: PhantomData<&'a [u8]>,
 }
 
-/// The start of one row of a [`Grid`].
-#[derive(Clone, Copy)]
-pub(crate) struct GridRow(Address);
+impl<'a> Grid<'a> {
+    fn new(raw: Operand, dtype: DType, columns: usize) -> Self {
+        let single = raw.layout.shape[columns] == 1;
+        let rows = RowMap::new(raw.layout, columns);
+        Self {
+            even: (rows.even_stride()).map(|stride| (raw.origin(), stride * raw.size as isize)),
+            base: raw.base,
+            dtype,
+            rows,
+            column_step: if single {
+                raw.size as isize
+            } else {
+                raw.step(columns)
+            },
+            elements: PhantomData,
+        }
+    }
 
-impl Grid {
+    /// `x`, to read, with axis `columns` as its columns.
+    pub(crate) fn reading(x: Source<'a>, columns: usize) -> Self {
+        Self::new(x.raw, x.dtype(), columns)
+    }
+
     /// Has `fill` write a result of `shape` whose columns are axis `columns`, unless it is empty.
     ///
     /// # Safety
-    /// `fill` must write every element.
+    /// Unless it fails, `fill` must write every element. It must read none.
     pub(crate) unsafe fn write(
         out: &mut dyn Output,
         op: &'static str,
         result: (&[usize], Order),
         columns: usize,
-        fill: &mut dyn FnMut(&Self),
+        fill: &mut dyn FnMut(&Grid) -> Result<()>,
     ) -> Result<()> {
         let dtype = out.dtype();
-        // SAFETY: the caller's contract; a grid offers no way to read.
+        // SAFETY: the caller's contract.
         unsafe {
-            out.write(op, result, &mut |out| {
-                let (base, column_step) = (out.raw.base, out.raw.step(columns));
-                let rows = RowMap::new(out.raw.layout, columns);
-                fill(&Self {
-                    base,
-                    dtype,
-                    rows,
-                    column_step,
-                });
+            out.try_write(op, result, &mut |out| {
+                fill(&Grid::new(out.raw, dtype, columns))
             })
         }
     }
@@ -50,63 +68,93 @@ impl Grid {
         self.dtype
     }
 
+    /// Whether each row is a run.
+    pub(crate) fn has_runs(&self) -> bool {
+        self.column_step == self.dtype.size() as isize
+    }
+
+    /// The bytes from each row to the next, if rows are runs and evenly spaced.
     #[inline]
-    pub(crate) fn row(&self, row: usize) -> GridRow {
-        GridRow(
-            self.base
-                .step(self.rows.offset(row), self.dtype.size() as isize),
-        )
+    pub(crate) fn row_step(&self) -> Option<isize> {
+        self.even.filter(|_| self.has_runs()).map(|(_, step)| step)
     }
 
-    /// Hints that `column` of `row`, which need not exist, will be written soon.
+    /// The address of an element.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, row: GridRow, column: usize) {
-        let _address = row.0.step(column, self.column_step).0;
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: SSE is part of x86-64, and a prefetch accesses no memory.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-        }
+    pub(crate) fn at(&self, row: usize, column: usize) -> *mut u8 {
+        let row = match self.even {
+            Some((origin, step)) => origin.step(row, step),
+            None => self.uneven_row(row),
+        };
+        row.step(column, self.column_step).0
     }
 
-    /// Writes the first `count` of `values` to `row`, from `column` on.
+    #[inline(never)]
+    fn uneven_row(&self, row: usize) -> Address {
+        (self.base).step(self.rows.offset(row), self.dtype.size() as isize)
+    }
+
+    /// The address `count` columns after `from`.
+    #[inline(always)]
+    pub(crate) fn along(&self, from: *const u8, count: usize) -> *mut u8 {
+        Address(from.cast_mut()).step(count, self.column_step).0
+    }
+
+    /// `count` elements of type `T` from `from` on along its row, then zeros.
     ///
     /// # Safety
-    /// Those elements must exist, have the size of `T`, and be written by no other thread.
+    /// They must exist, be of that size and fit a [`BLOCK`] of bytes, in a grid for reading.
     #[inline(always)]
-    pub(crate) unsafe fn put<T: Copy, const N: usize>(
+    pub(crate) unsafe fn get<S: Simd, T: Copy>(
         &self,
-        row: GridRow,
-        column: usize,
+        simd: S,
+        from: *const u8,
         count: usize,
-        values: [T; N],
-    ) {
-        /// Out of line, so that the usual case keeps `values` in registers.
+    ) -> Codes<S> {
         #[inline(never)]
-        unsafe fn some<T: Copy>(to: Address, step: isize, values: &[T]) {
-            // SAFETY: the contract of `put`.
-            unsafe {
-                if step == size_of::<T>() as isize {
-                    return to
-                        .0
-                        .cast::<T>()
-                        .copy_from_nonoverlapping(values.as_ptr(), values.len());
+        unsafe fn gather<T: Copy>(from: *const u8, step: isize, count: usize) -> [u8; BLOCK] {
+            let mut block = [0; BLOCK];
+            for i in 0..count {
+                // SAFETY: the contract of `get`.
+                unsafe {
+                    let value = from.offset(i as isize * step).cast::<T>().read();
+                    block.as_mut_ptr().cast::<T>().add(i).write_unaligned(value);
                 }
-                values
-                    .iter()
-                    .enumerate()
-                    .for_each(|(i, &value)| put(to.step(i, step), value));
             }
+            block
         }
-        let to = row.0.step(column, self.column_step);
         // SAFETY: the caller's contract.
         unsafe {
-            if count == N && self.column_step == size_of::<T>() as isize {
-                put(to, values);
+            if self.column_step == size_of::<T>() as isize {
+                partial::read::<S, 4>(simd, from, count * size_of::<T>())
             } else {
-                let spilled = values;
-                some(to, self.column_step, &spilled[..count]);
+                Codes::load_array(simd, gather::<T>(from, self.column_step, count))
+            }
+        }
+    }
+
+    /// Writes the first `count` elements of type `T` in `bytes`, from `to` on along its row.
+    ///
+    /// # Safety
+    /// As [`get`](Self::get), in a grid for writing, and no other thread may write them.
+    #[inline(always)]
+    pub(crate) unsafe fn put<S: Simd, T: Copy>(&self, bytes: Codes<S>, to: *mut u8, count: usize) {
+        #[inline(never)]
+        unsafe fn scatter<T: Copy>(block: [u8; BLOCK], to: *mut u8, step: isize, count: usize) {
+            for i in 0..count {
+                // SAFETY: the contract of `put`.
+                unsafe {
+                    let value = block.as_ptr().cast::<T>().add(i).read_unaligned();
+                    to.offset(i as isize * step).cast::<T>().write(value);
+                }
+            }
+        }
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.column_step == size_of::<T>() as isize {
+                partial::write::<S, 4>(bytes, to, count * size_of::<T>());
+            } else {
+                scatter::<T>(bytes.to_array(), to, self.column_step, count);
             }
         }
     }

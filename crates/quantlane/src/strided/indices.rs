@@ -4,12 +4,12 @@ use std::mem::MaybeUninit;
 
 use super::operand::{Address, Source};
 use super::plane::get;
-use crate::Context;
+use crate::context::Context;
 use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::simd::{Level, dispatch};
 
-const CHUNK: usize = 256;
+const INDICES_AT_ONCE: usize = 256;
 
 /// Indices that are all in `-len..len`.
 pub(crate) struct Indices<'a> {
@@ -53,9 +53,9 @@ impl<'a> Indices<'a> {
 
     /// Calls `visit` with each chunk's position and its slices, counted from the start.
     pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(usize, &[usize])) {
-        let mut chunk = [MaybeUninit::uninit(); CHUNK];
-        for first in (0..self.count()).step_by(CHUNK) {
-            let chunk = &mut chunk[..CHUNK.min(self.count() - first)];
+        let mut chunk = [MaybeUninit::uninit(); INDICES_AT_ONCE];
+        for first in (0..self.count()).step_by(INDICES_AT_ONCE) {
+            let chunk = &mut chunk[..INDICES_AT_ONCE.min(self.count() - first)];
             typed!(self.index.dtype(), self.read(first, chunk));
             // SAFETY: `read` has written all of it.
             visit(first, unsafe { chunk.assume_init_ref() });

@@ -1,4 +1,4 @@
-//! Runs an elementwise [`Kernel`] over operands of any layout.
+//! Runs an [`Elementwise`] kernel over operands of any layout.
 //!
 //! An operand that is not a plain run is copied, one tile at a time, to a stage on the stack. So
 //! every layout gets the vector kernel, and nothing is allocated.
@@ -12,13 +12,13 @@ use super::plan::{
     Addresses, Axis, OPERANDS, Plan, STAGE_BYTES, Stage, TILE_BYTES, Tiles, for_each_position,
 };
 use super::plane::copy_tile;
-use crate::Context;
+use crate::context::Context;
 use crate::error::Result;
 use crate::layout::{Order, PerAxis};
-use crate::simd::{BLOCK, Block, Kernel, Level, dispatch};
+use crate::simd::{BLOCK, Block, Elementwise, Level, dispatch};
 
 /// Writes `kernel(a, b)` to `out`. Panics unless both broadcast to the result's shape.
-pub(crate) fn zip<K: Kernel>(
+pub(crate) fn zip<K: Elementwise>(
     cx: &Context,
     op: &'static str,
     result: (&[usize], Order),
@@ -29,7 +29,7 @@ pub(crate) fn zip<K: Kernel>(
     // SAFETY: `apply` writes all of the sink and reads none of it. The sources keep their
     // guarantees for the call, and cannot alias an exclusive sink.
     unsafe {
-        out.write(op, result, &mut |out| {
+        out.write(op, result, |out| {
             apply(cx, kernel, &[out.raw, a.raw, b.raw])
         })
     }
@@ -37,7 +37,7 @@ pub(crate) fn zip<K: Kernel>(
 
 impl Io<'_, '_> {
     /// Writes `kernel(x)`.
-    pub(crate) fn map<K: Kernel<B = ()>>(
+    pub(crate) fn map<K: Elementwise<B = ()>>(
         self,
         cx: &Context,
         op: &'static str,
@@ -48,7 +48,7 @@ impl Io<'_, '_> {
         match self {
             // SAFETY: as in `zip`.
             Self::Apart(x, out) => unsafe {
-                out.write(op, (shape, order), &mut |out| {
+                out.write(op, (shape, order), |out| {
                     apply(cx, kernel, &[out.raw, x.raw])
                 })
             },
@@ -61,7 +61,7 @@ impl Io<'_, '_> {
     }
 
     /// Writes `kernel(x, b)`. Panics unless `b` broadcasts to the shape of `x`.
-    pub(crate) fn zip<K: Kernel>(
+    pub(crate) fn zip<K: Elementwise>(
         self,
         cx: &Context,
         op: &'static str,
@@ -86,7 +86,7 @@ type Run<'a> = &'a (dyn Fn(Addresses, usize) + Sync);
 /// # Safety
 /// The first operand must have a sink's guarantees. Each other one must have a source's, or be the
 /// first again and initialized.
-unsafe fn apply<K: Kernel>(cx: &Context, kernel: K, operands: &[Operand]) {
+unsafe fn apply<K: Elementwise>(cx: &Context, kernel: K, operands: &[Operand]) {
     let sizes = [size_of::<K::Out>(), size_of::<K::A>(), size_of::<K::B>()];
     // Any bits are a valid element, and elements of one size have one alignment.
     assert!((0..OPERANDS).all(|i| operands.get(i).map_or(0, |operand| operand.size) == sizes[i]));
@@ -102,7 +102,7 @@ unsafe fn apply<K: Kernel>(cx: &Context, kernel: K, operands: &[Operand]) {
 /// The addresses must start `len` aligned elements of the kernel's types, the inputs' initialized.
 /// An input may be the output, but may not otherwise overlap it.
 #[inline(always)]
-unsafe fn run<S: Simd, K: Kernel>(simd: S, kernel: K, [out, a, b]: Addresses, len: usize) {
+unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresses, len: usize) {
     let (mut a, mut b) = (a.0.cast::<K::A>(), b.0.cast::<K::B>());
     let out = out.0.cast::<K::Out>();
     if size_of::<K::B>() == 0 {
@@ -133,8 +133,8 @@ unsafe fn run<S: Simd, K: Kernel>(simd: S, kernel: K, [out, a, b]: Addresses, le
             return out.copy_from_nonoverlapping(tail.as_ptr(), len);
         }
         // So does the first, which lets the rest store whole cache lines.
-        let first = if len > 8 * BLOCK {
-            out.align_offset(32).min(BLOCK)
+        let first = if len > 4 * BLOCK {
+            out.align_offset(64).min(BLOCK)
         } else {
             0
         };
@@ -155,7 +155,7 @@ unsafe fn run<S: Simd, K: Kernel>(simd: S, kernel: K, [out, a, b]: Addresses, le
 /// As [`apply`].
 unsafe fn walk(cx: &Context, operands: &[Operand], run: Run) {
     /// Shorter runs cost more in calls than staging does in copies.
-    const MIN_RUN: usize = 2 * BLOCK;
+    const MIN_RUN: usize = BLOCK;
 
     let out = operands[0].layout;
     let len = out.len();

@@ -16,8 +16,9 @@ mod plane;
 mod scatter;
 
 pub(crate) use copy::{Direction, copy, regroup};
-pub(crate) use grid::{Grid, GridRow};
+pub(crate) use grid::Grid;
 pub(crate) use indices::Indices;
 pub(crate) use map::zip;
-pub(crate) use operand::{Io, Output, Source};
+pub(crate) use operand::{Allocation, Io, Output, Source};
+pub use scatter::ScatterMode;
 pub(crate) use scatter::scatter;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::element::{DType, Element};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Order};
-use crate::{Array, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// An address that threads may share. Whoever dereferences it answers for doing so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl<'a> Source<'a> {
 }
 
 /// Aligned elements at distinct addresses, which nothing else reaches for `'a`. They are
-/// initialized, unless [`Output::write`] provided them.
+/// initialized, unless [`Output::try_write`] provided them.
 pub(crate) struct Sink<'a> {
     pub(super) raw: Operand<'a>,
     dtype: DType,
@@ -111,32 +111,60 @@ impl<T: Element> ViewMut<'_, T> {
     }
 }
 
-/// Where a result goes: an [`Array`] to allocate, or a [`ViewMut`] of the caller's.
+/// Where a result goes: an [`Allocation`], or a [`ViewMut`] of the caller's.
 pub(crate) trait Output {
     fn dtype(&self) -> DType;
 
     /// Has `fill` write a result of `shape`, unless that is empty. A new array is in `order`.
     ///
     /// # Safety
-    /// `fill` must write every element of the sink, and read none before it has.
-    unsafe fn write(
+    /// Unless it fails, `fill` must write every element of the sink. It must read none before it has.
+    unsafe fn try_write(
         &mut self,
         op: &'static str,
         result: (&[usize], Order),
-        fill: &mut dyn FnMut(Sink),
+        fill: &mut dyn FnMut(Sink) -> Result<()>,
     ) -> Result<()>;
 }
 
-impl<T: Element> Output for Array<T> {
+impl dyn Output + '_ {
+    /// [`try_write`](Output::try_write), with a `fill` that cannot fail.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub(super) unsafe fn write(
+        &mut self,
+        op: &'static str,
+        result: (&[usize], Order),
+        mut fill: impl FnMut(Sink),
+    ) -> Result<()> {
+        let fill = &mut |sink: Sink| {
+            fill(sink);
+            Ok(())
+        };
+        // SAFETY: the caller's contract.
+        unsafe { self.try_write(op, result, fill) }
+    }
+}
+
+/// A result in a buffer of its own, which is empty until it is written.
+#[derive(Clone, Debug)]
+pub(crate) struct Allocation<T> {
+    pub(crate) data: Vec<T>,
+    pub(crate) layout: Layout,
+}
+
+impl<T: Element> Output for Allocation<T> {
     fn dtype(&self) -> DType {
         T::DTYPE
     }
 
-    unsafe fn write(
+    unsafe fn try_write(
         &mut self,
         op: &'static str,
         (shape, order): (&[usize], Order),
-        fill: &mut dyn FnMut(Sink),
+        fill: &mut dyn FnMut(Sink) -> Result<()>,
     ) -> Result<()> {
         let layout = Layout::dense(op, shape, order)?;
         let (len, mut data) = (layout.len(), Vec::<T>::new());
@@ -148,11 +176,11 @@ impl<T: Element> Output for Array<T> {
             );
         }
         if len > 0 {
-            fill(Sink::new(data.as_mut_ptr(), &layout));
+            fill(Sink::new(data.as_mut_ptr(), &layout))?;
         }
         // SAFETY: a dense layout covers `0..len`, all of which `fill` has written.
         unsafe { data.set_len(len) };
-        *self = Self::from_parts(data, layout);
+        *self = Self { data, layout };
         Ok(())
     }
 }
@@ -162,11 +190,11 @@ impl<T: Element> Output for ViewMut<'_, T> {
         T::DTYPE
     }
 
-    unsafe fn write(
+    unsafe fn try_write(
         &mut self,
         op: &'static str,
         (shape, _): (&[usize], Order),
-        fill: &mut dyn FnMut(Sink),
+        fill: &mut dyn FnMut(Sink) -> Result<()>,
     ) -> Result<()> {
         if self.shape() != shape {
             bail!(
@@ -177,7 +205,7 @@ impl<T: Element> Output for ViewMut<'_, T> {
             );
         }
         if !shape.contains(&0) {
-            fill(self.sink());
+            fill(self.sink())?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use super::operand::{Address, Operand};
-use crate::Context;
+use crate::context::Context;
 use crate::layout::PerAxis;
 
 /// The most operands in a walk. The output is number 0.

@@ -9,7 +9,7 @@ use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
 use super::operand::Address;
 use super::plan::{Axis, for_each_position};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch};
+use crate::simd::{Level, dispatch, riffle};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -404,24 +404,6 @@ impl Plane {
             }
         }
     }
-}
-
-/// Interleaves `N` vectors, a power of two, element by element. If they have `N` lanes, that is a
-/// transposition.
-#[inline(always)]
-fn riffle<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
-    macro_rules! rounds {
-        ($($least:literal)+) => {$(
-            if const { N >= $least } {
-                let old = vectors;
-                for i in 0..N / 2 {
-                    (vectors[2 * i], vectors[2 * i + 1]) = old[i].interleave(old[i + N / 2]);
-                }
-            }
-        )+};
-    }
-    rounds!(2 4 8 16);
-    vectors
 }
 
 /// The inverse of [`riffle`].

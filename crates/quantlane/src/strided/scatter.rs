@@ -5,15 +5,27 @@
 
 use std::cell::Cell;
 
-use super::combine::{Action, Original, Rows, add, overwrite};
+use super::combine::{Action, Hits, Original, add, overwrite};
 use super::copy::copy_raw;
 use super::indices::Indices;
 use super::operand::{Io, Operand, Source};
 use super::plan::{Axis, Plan, TILE_BYTES, for_each_position};
+use crate::context::Context;
 use crate::error::Result;
 use crate::layout::Order;
 use crate::simd::Level;
-use crate::{Context, ScatterMode};
+
+/// What becomes of a slice that [`scatter`](crate::scatter) hits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ScatterMode {
+    /// It becomes its last update.
+    Overwrite,
+    /// It becomes its value plus its updates, added in index order.
+    Add,
+    /// It becomes zero plus its updates, added in index order.
+    ZeroThenAdd,
+}
 
 /// Panics unless `updates` is `x`'s type and shape, with one slice along `dim` for each index.
 pub(crate) fn scatter(
@@ -34,7 +46,7 @@ pub(crate) fn scatter(
     };
     assert!(updates.shape().len() == shape.len() && updates.shape().iter().enumerate().all(fits));
     assert_eq!(io.dtype(), updates.dtype());
-    let job = Job {
+    let scatter = Scatter {
         dim,
         indices,
         updates,
@@ -46,15 +58,15 @@ pub(crate) fn scatter(
             assert_eq!(x.dtype(), out.dtype());
             // SAFETY: `run` copies `x` over each part of the sink before it reads that part.
             unsafe {
-                out.write("scatter", (shape, Order::RowMajor), &mut |out| {
-                    job.run(cx, Some(x.raw), out.raw)
+                out.write("scatter", (shape, Order::RowMajor), |out| {
+                    scatter.run(cx, Some(x.raw), out.raw)
                 })
             }
         }
         Io::InPlace(x) => {
             if !shape.contains(&0) {
                 // SAFETY: this sink is initialized.
-                unsafe { job.run(cx, None, x.raw) };
+                unsafe { scatter.run(cx, None, x.raw) };
             }
             Ok(())
         }
@@ -67,7 +79,7 @@ const LONG_SLICE: usize = 256;
 /// The most slices whose first updates one part keeps track of.
 const MAX_FUSED: usize = 2048;
 
-struct Job<'a> {
+struct Scatter<'a> {
     dim: usize,
     indices: &'a Indices<'a>,
     updates: Source<'a>,
@@ -75,7 +87,7 @@ struct Job<'a> {
     level: Level,
 }
 
-impl Job<'_> {
+impl Scatter<'_> {
     /// # Safety
     /// `out` must be a sink of the checked shape and type, and not empty. It must be initialized,
     /// unless `x` is a source like it to start from.
@@ -220,7 +232,7 @@ impl Job<'_> {
             self.indices.for_each_chunk(|first, hits| {
                 for_each_position(&plan.axes, plan.origin, &mut |[to, from, _]| {
                     let from = from.step(first, slices.steps[1]);
-                    let rows = Rows {
+                    let rows = Hits {
                         to,
                         from,
                         slices,

@@ -60,10 +60,30 @@ impl Setting {
     }
 }
 
-/// Each available instruction set, alone and with threads.
+/// Each available instruction set, or those that `QUANTLANE_TEST_ISAS` lists. One that an older CPU
+/// runs with other code comes in that form too, unless there is a list.
+pub fn unthreaded() -> impl Iterator<Item = Context<'static>> {
+    static ALL: LazyLock<Vec<Context>> = LazyLock::new(|| {
+        let on = |isa| Context::for_isa(isa).unwrap();
+        if let Ok(names) = std::env::var("QUANTLANE_TEST_ISAS") {
+            return names
+                .split(',')
+                .map(|name| on(name.parse().unwrap()))
+                .collect();
+        }
+        let forms = |cx| {
+            quantlane::inspect::on_older_cpu(&cx)
+                .into_iter()
+                .chain([cx])
+        };
+        Isa::available().map(on).flat_map(forms).collect()
+    });
+    ALL.iter().copied()
+}
+
+/// Each of the [`unthreaded`] contexts, and each with threads.
 pub fn contexts() -> impl Iterator<Item = Context<'static>> {
-    let alone = Isa::available().map(|isa| Context::for_isa(isa).unwrap());
-    alone.flat_map(|cx| [cx, cx.with_threads(Setting::current().threads)])
+    unthreaded().flat_map(|cx| [cx, cx.with_threads(Setting::current().threads)])
 }
 
 /// One of `options`.
@@ -75,11 +95,11 @@ pub fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
 pub fn packed<P: Clone>(
     pack: impl Fn(&Context) -> quantlane::Result<P>,
 ) -> Vec<(Context<'static>, P)> {
-    let mut all: Vec<(Context, P)> = Vec::new();
-    for cx in contexts() {
-        let earlier = all.last().filter(|(last, _)| last.isa() == cx.isa());
-        let packed = earlier.map_or_else(|| pack(&cx).unwrap(), |(_, packed)| packed.clone());
-        all.push((cx, packed));
+    let mut all = Vec::new();
+    for cx in unthreaded() {
+        let threaded = cx.with_threads(Setting::current().threads);
+        let packed = pack(&threaded).unwrap();
+        all.extend([(cx, packed.clone()), (threaded, packed)]);
     }
     all
 }

@@ -5,11 +5,11 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use quantlane::{
-    Array, Context, Conv2dOptions, Isa, LayerOptions, QConv2d, QLinear, QParams, View,
-};
+use quantlane::{Array, Conv2dOptions, LayerOptions, QConv2d, QLinear, QParams, View};
 
 use super::gaussian;
+// The allocations of other threads would go uncounted.
+use crate::support::unthreaded;
 
 thread_local! {
     /// The bytes that this thread has allocated and not freed.
@@ -41,16 +41,11 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Contexts without threads, whose allocations would go uncounted.
-fn alone() -> impl Iterator<Item = Context<'static>> {
-    Isa::available().map(|isa| Context::for_isa(isa).unwrap())
-}
-
 #[test]
 fn packed_linear_weights_take_little_over_a_byte_each() {
     for shape in [[1536, 384], [384, 1536], [1024, 1024], [3072, 768]] {
         let weights = gaussian(&shape);
-        for cx in alone() {
+        for cx in unthreaded() {
             let before = LIVE.get();
             let layer = QLinear::new(&cx, &weights).unwrap();
             let (held, reported) = ((LIVE.get() - before) as usize, layer.size_in_bytes());
@@ -87,7 +82,7 @@ fn assert_flat(shape: &[usize], forward: impl Fn(&View<f32>) -> quantlane::Resul
 #[test]
 fn scratch_does_not_grow_with_the_batch() {
     let fixed = LayerOptions::new().with_input(QParams::u8(0.1, 3).unwrap());
-    for cx in alone() {
+    for cx in unthreaded() {
         for options in [LayerOptions::new(), fixed] {
             let layer = QLinear::new(&cx, &gaussian(&[20, 50]))
                 .unwrap()

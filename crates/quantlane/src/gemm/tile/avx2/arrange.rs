@@ -3,8 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x32, i16x16};
 
-use super::tile::PANEL;
-use crate::simd::{Level, dispatch, four};
+use crate::simd::{LANES, Level, dispatch, four};
 
 /// The rows that one 128-bit lane of a shuffle can reorder.
 pub(super) const WINDOW: usize = 16;
@@ -12,8 +11,8 @@ pub(super) const WINDOW: usize = 16;
 /// Marks a negated row in a control byte, in a bit that `vpshufb` ignores.
 pub(super) const NEGATED: u8 = 64;
 
-pub(super) type Row = [i8; PANEL];
-pub(super) type Window = [Row; WINDOW];
+pub(super) type WeightRow = [i8; LANES];
+pub(super) type Window = [WeightRow; WINDOW];
 
 /// A window's control bytes, and the set of its rows that are spilled.
 pub(super) type Arrangement = ([u8; WINDOW], u16);
@@ -29,7 +28,7 @@ pub(super) fn arrange(level: Level, window: &Window, fours: usize) -> Arrangemen
 
 /// A local search, which swaps rows out of an unsafe group until none is left.
 struct Search {
-    rows: [[i16; PANEL]; WINDOW],
+    rows: [[i16; LANES]; WINDOW],
     /// The rows that hold -128, which cannot be negated.
     fixed: u16,
     /// Each is a four, or else two pairs. The fours come first.
@@ -50,7 +49,7 @@ impl Search {
 
     #[inline(always)]
     fn new(window: &Window, halves: usize) -> Self {
-        let (mut rows, mut fixed, mut keys) = ([[0; PANEL]; WINDOW], 0, [0; WINDOW]);
+        let (mut rows, mut fixed, mut keys) = ([[0; LANES]; WINDOW], 0, [0; WINDOW]);
         for (i, row) in window.iter().enumerate() {
             let mut energy = 0;
             for (wide, &weight) in rows[i].iter_mut().zip(row) {
@@ -108,7 +107,7 @@ impl Search {
         for (group, mut verdict) in verdicts.into_iter().enumerate() {
             while verdict.faults > 0 {
                 let row = self.worst(simd, group);
-                (self.rows[row], spilled) = ([0; PANEL], spilled | 1 << row);
+                (self.rows[row], spilled) = ([0; LANES], spilled | 1 << row);
                 verdict = self.judge(simd, group);
             }
             for (member, row) in self.groups[group].into_iter().enumerate() {
@@ -125,7 +124,7 @@ impl Search {
         let mut best = (u32::MAX, 0);
         for row in self.groups[group].map(usize::from) {
             let weights = std::mem::take(&mut self.rows[row]);
-            if weights != [0; PANEL] {
+            if weights != [0; LANES] {
                 best = best.min((self.judge(simd, group).faults, row));
             }
             self.rows[row] = weights;
@@ -183,7 +182,7 @@ impl Search {
 fn partners<S: Simd>(simd: S, window: &Window) -> [u16; WINDOW] {
     let mut partners = [0; WINDOW];
     // One vector for each column, with a lane for each row, so that a lane collects one verdict.
-    let mut columns = [[0i16; WINDOW]; PANEL];
+    let mut columns = [[0i16; WINDOW]; LANES];
     for (row, weights) in window.iter().enumerate() {
         for (column, &weight) in columns.iter_mut().zip(weights) {
             column[row] = weight.into();

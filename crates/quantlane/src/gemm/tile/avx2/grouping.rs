@@ -17,22 +17,23 @@
 //! with zeros. So any weights are exact, and bad ones are only slower; a matrix that is mostly spills
 //! goes to another tile.
 
-use super::arrange::{Arrangement, NEGATED, Row, WINDOW, Window, arrange, members};
-use super::tile::{CHUNK, PANEL};
-use crate::simd::Level;
+use super::arrange::{Arrangement, NEGATED, WINDOW, WeightRow, Window, arrange, members};
+use crate::simd::{LANES, Level};
+
+/// The rows that one shuffle reorders: two windows.
+pub(super) const CHUNK: usize = 2 * WINDOW;
 
 /// The bytes of one chunk: a control byte for each slot, then the weights interleaved by four.
-pub(super) const CHUNK_BYTES: usize = CHUNK + CHUNK * PANEL;
+pub(super) const CHUNK_BYTES: usize = CHUNK + CHUNK * LANES;
 
 /// What a tile needs to know of a panel, beside its chunks.
-#[derive(Clone)]
+#[derive(Default)]
 pub(super) struct Grouping {
     /// In how many of each window's two halves slots 0, 1, 4 and 5 are safe together, and so are 2,
     /// 3, 6 and 7. Elsewhere only neighbouring pairs are. If this is 0, no row is negated.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub(super) fours: usize,
     /// What the negated rows leave out of each column's sum.
-    pub(super) start: [i32; PANEL],
+    pub(super) start: [i32; LANES],
     pub(super) spills: Vec<Spill>,
 }
 
@@ -40,19 +41,12 @@ pub(super) struct Grouping {
 #[derive(Clone, Copy)]
 pub(super) struct Spill {
     pub(super) row: u32,
-    pub(super) weights: [[i8; 4]; PANEL],
+    pub(super) weights: [[i8; 4]; LANES],
 }
 
 impl Grouping {
-    /// That of a panel in another format, or with no rows.
-    pub(super) const NONE: &Self = &Self {
-        fours: 0,
-        start: [0; PANEL],
-        spills: Vec::new(),
-    };
-
     /// Packs one panel's rows, a whole number of chunks.
-    pub(super) fn pack(level: Level, rows: &[Row], packed: &mut [u8]) -> Self {
+    pub(super) fn pack(level: Level, rows: &[WeightRow], packed: &mut [u8]) -> Self {
         let windows = rows.as_chunks::<WINDOW>().0;
         let mut arrangements = Vec::with_capacity(windows.len());
         let mut succeeds = |&fours: &usize| {
@@ -69,7 +63,7 @@ impl Grouping {
         let fours = [2, 1, 0].into_iter().find(&mut succeeds).unwrap_or(0);
         let mut grouping = Self {
             fours,
-            ..Self::NONE.clone()
+            ..Self::default()
         };
         for (index, (window, arrangement)) in windows.iter().zip(arrangements).enumerate() {
             grouping.write(
@@ -95,7 +89,7 @@ impl Grouping {
         let slots = control.map(|byte| {
             let row = usize::from(byte & !NEGATED);
             if spilled >> row & 1 == 1 {
-                return [0; PANEL];
+                return [0; LANES];
             } else if byte & NEGATED == 0 {
                 return window[row];
             }
@@ -105,10 +99,10 @@ impl Grouping {
                 .for_each(|(start, weight)| *start += 255 * i32::from(weight));
             window[row].map(|weight| -weight)
         });
-        let quads = weights[index % 2 * WINDOW * PANEL..]
+        let quads = weights[index % 2 * WINDOW * LANES..]
             .as_chunks_mut::<4>()
             .0
-            .as_chunks_mut::<PANEL>()
+            .as_chunks_mut::<LANES>()
             .0;
         for (quad, [a, b, c, d]) in quads.iter_mut().zip(slots.as_chunks::<4>().0) {
             *quad = std::array::from_fn(|column| [a, b, c, d].map(|row| row[column] as u8));
@@ -123,7 +117,7 @@ impl Grouping {
             if !self.spills.last().is_some_and(has_room) {
                 self.spills.push(Spill {
                     row: quad,
-                    weights: [[0; 4]; PANEL],
+                    weights: [[0; 4]; LANES],
                 });
             }
             let last = self.spills.len() - 1;
@@ -134,13 +128,13 @@ impl Grouping {
     }
 
     /// The inverse of [`pack`](Self::pack).
-    pub(super) fn unpack(&self, packed: &[u8], rows: &mut [Row]) {
+    pub(super) fn unpack(&self, packed: &[u8], rows: &mut [WeightRow]) {
         for (chunk, rows) in packed.chunks(CHUNK_BYTES).zip(rows.chunks_mut(CHUNK)) {
             let (control, weights) = chunk.split_at(CHUNK);
             for (slot, &byte) in control.iter().enumerate() {
                 let sign = if byte & NEGATED == 0 { 1 } else { -1 };
                 let weight =
-                    |column| sign * weights[(slot / 4 * PANEL + column) * 4 + slot % 4] as i8;
+                    |column| sign * weights[(slot / 4 * LANES + column) * 4 + slot % 4] as i8;
                 rows[slot / WINDOW * WINDOW + usize::from(byte & !NEGATED)] =
                     std::array::from_fn(weight);
             }
@@ -152,9 +146,5 @@ impl Grouping {
                 }
             }
         }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.spills[..])
     }
 }

@@ -1,5 +1,4 @@
-//! The AVX2 tile: `vpmaddubsw`, on weights [grouped](crate::gemm::grouping) so that it cannot
-//! saturate.
+//! The inner loop of the AVX2 tile.
 //!
 //! The steps are in assembly. From intrinsics, the compiler regroups the additions and runs out of
 //! registers.
@@ -8,109 +7,89 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use super::{CHUNK, CHUNK_BYTES, Format, Operands, PANEL, Tile, sweep};
-use crate::gemm::arrange::NEGATED;
-
-pub(super) const TILE: Tile = Tile {
-    format: Format::Grouped,
-    activation_offset: 0,
-    run,
-};
+use super::arrange::NEGATED;
+use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
+use crate::gemm::sweep::{Ahead, Panel};
+use crate::simd::{LANES, unroll};
 
 /// The bytes of four rows of a panel.
-const QUAD: usize = 4 * PANEL;
+const QUAD: usize = 4 * LANES;
 
-#[target_feature(enable = "avx2")]
-unsafe fn run(mut operands: Operands) {
-    match operands.grouping.fours {
-        0 => {
-            sweep!(operands, tile::<0>, [4, 2, 1]);
-        }
-        1 => {
-            sweep!(operands, tile::<1>, [4, 2, 1]);
-        }
-        _ => {
-            sweep!(operands, tile::<2>, [4, 2, 1]);
-        }
-    }
-}
-
+/// Adds each row times the panel to `sums`. They are exact if `FOURS` is the grouping's.
+///
 /// # Safety
-/// The operands must have `R` rows. The sums are exact if `FOURS` is the grouping's.
-#[inline]
-#[target_feature(enable = "avx2")]
-unsafe fn tile<const FOURS: usize, const R: usize>(operands: &Operands) -> [[__m256i; 2]; R] {
-    let mut sums: [[__m256i; 2]; R] = [bytemuck::cast(operands.grouping.start); R];
-    // Five tiles in turn fetch the next panel between them, well before its first tile needs it.
-    let ahead = operands.chunks * CHUNK_BYTES + operands.rows / R % 5 * 128;
+/// The CPU must have AVX2, and each row must be as long as the panel is deep.
+#[inline(always)]
+pub(super) unsafe fn multiply<const FOURS: usize, const R: usize, const V: usize>(
+    rows: [*const u8; R],
+    panel: Panel<Grouping>,
+    ahead: Ahead,
+    mut sums: [[[__m256i; 2]; V]; R],
+) -> [[[__m256i; 2]; V]; R] {
+    let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
     // In memory, from where a broadcast needs no vector port. Each chunk is shuffled while the one
     // before is multiplied, which hides the round trip.
     let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
     let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
-    let shuffle = |chunk: usize| {
-        if chunk < operands.chunks {
-            // SAFETY: the panel and every row have this chunk.
-            unsafe {
-                let control = operands.weights(chunk * CHUNK_BYTES);
-                let negated = _mm256_cmpgt_epi8(control, _mm256_set1_epi8(NEGATED as i8 - 1));
-                for row in 0..R {
-                    let codes =
-                        _mm256_shuffle_epi8(operands.activations(row, chunk * CHUNK), control);
-                    let codes = if FOURS > 0 {
-                        _mm256_xor_si256(codes, negated)
-                    } else {
-                        codes
-                    };
-                    shuffled
-                        .add(chunk % 2)
-                        .cast::<__m256i>()
-                        .add(row)
-                        .write(codes);
-                }
+    // SAFETY: the panel and every row have each of the chunks, and `shuffled` has each row's quads
+    // of one before they are read. A spill names four bytes within the depth.
+    unsafe {
+        if chunks > 0 {
+            shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
+        }
+        for chunk in 0..chunks {
+            ahead.prefetch(8 * chunk);
+            ahead.prefetch(8 * chunk + 4);
+            if chunk + 1 < chunks {
+                (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(rows, bytes, chunk + 1));
             }
-        }
-    };
-    shuffle(0);
-    for chunk in 0..operands.chunks {
-        let start = chunk * CHUNK_BYTES;
-        if R == 4 {
-            _mm_prefetch::<_MM_HINT_T1>(operands.panel.wrapping_add(start + ahead).cast());
-            _mm_prefetch::<_MM_HINT_T1>(operands.panel.wrapping_add(start + ahead + 64).cast());
-        }
-        shuffle(chunk + 1);
-        // SAFETY: the panel has this chunk, and `shuffled` has each row's quads of it.
-        unsafe {
-            let (quads, weights) = (
-                shuffled.add(chunk % 2).cast::<i32>(),
-                operands.panel.add(start + CHUNK),
-            );
+            let quads = shuffled.add(chunk % 2).cast::<i32>();
+            let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
             macro_rules! steps {
                 ($($quad:literal)+) => {$(
                     if const { FOURS > $quad / 2 % 2 } {
-                        two_quads::<R, $quad>(&mut sums, quads, weights);
+                        two_quads::<R, V, $quad>(&mut sums, quads, weights);
                     } else {
-                        for quad in [$quad, $quad + 1] {
-                            let weights = weights.add(quad * QUAD).cast::<[__m256i; 2]>().read_unaligned();
-                            for (row, sums) in sums.iter_mut().enumerate() {
-                                one_quad(sums, quads.add(row * CHUNK / 4 + quad).cast(), weights);
-                            }
-                        }
+                        unroll!(i < 2 => {
+                            let weights = weights.add(($quad + i) * QUAD).cast::<[__m256i; 2]>().read_unaligned();
+                            unroll!(r < R => one_quad(&mut sums[r][0], quads.add(r * CHUNK / 4 + $quad + i).cast(), weights));
+                        });
                     }
                 )+};
             }
             steps!(0 2 4 6);
         }
-    }
-    for spill in &operands.grouping.spills {
-        for (row, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: a spill names four bytes within each row.
-            unsafe {
-                let quad = operands.a.add(row * operands.stride + spill.row as usize);
-                one_quad(sums, quad, bytemuck::cast(spill.weights));
-            }
+        for spill in &panel.notes.spills {
+            let (row, weights) = (spill.row as usize, bytemuck::cast(spill.weights));
+            unroll!(r < R => one_quad(&mut sums[r][0], rows[r].add(row), weights));
         }
     }
     sums
+}
+
+/// A chunk of each row, in the order and with the signs of the panel's.
+///
+/// # Safety
+/// As [`multiply`], and the chunk must exist.
+#[inline(always)]
+unsafe fn shuffle<const FOURS: usize, const R: usize>(
+    rows: [*const u8; R],
+    panel: *const u8,
+    chunk: usize,
+) -> [__m256i; R] {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let control = _mm256_loadu_si256(panel.add(chunk * CHUNK_BYTES).cast());
+        let negated = _mm256_cmpgt_epi8(control, _mm256_set1_epi8(NEGATED as i8 - 1));
+        let mut codes = [control; R];
+        unroll!(r < R => {
+            codes[r] = _mm256_shuffle_epi8(_mm256_loadu_si256(rows[r].add(chunk * CHUNK).cast()), control);
+            if FOURS > 0 {
+                codes[r] = _mm256_xor_si256(codes[r], negated);
+            }
+        });
+        codes
+    }
 }
 
 /// Adds four activations times four weights to each of 16 sums.
@@ -149,8 +128,8 @@ unsafe fn one_quad([left, right]: &mut [__m256i; 2], quad: *const u8, weights: [
 /// `quads` must hold a chunk of each row, and `weights` a chunk's.
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn two_quads<const R: usize, const Q: usize>(
-    sums: &mut [[__m256i; 2]; R],
+unsafe fn two_quads<const R: usize, const V: usize, const Q: usize>(
+    sums: &mut [[[__m256i; 2]; V]; R],
     quads: *const i32,
     weights: *const u8,
 ) {
@@ -164,7 +143,7 @@ unsafe fn two_quads<const R: usize, const Q: usize>(
             .read_unaligned();
         macro_rules! rows {
             ($($row:literal)+) => {$(
-                if let Some([left, right]) = sums.get_mut($row) {
+                if let Some([left, right]) = sums.get_mut($row).map(|row| &mut row[0]) {
                     asm!(
                         "vpbroadcastd {y}, [{quads} + {quad}]",
                         "vpbroadcastd {v}, [{quads} + {quad} + 4]",
@@ -197,7 +176,7 @@ unsafe fn two_quads<const R: usize, const Q: usize>(
                 }
             )+};
         }
-        const { assert!(R <= 4) };
-        rows!(0 1 2 3);
+        const { assert!(R <= 6) };
+        rows!(0 1 2 3 4 5);
     }
 }

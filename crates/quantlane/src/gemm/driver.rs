@@ -1,0 +1,138 @@
+//! The loops around the tiles: threads, blocks of rows, groups and panels.
+
+use std::ops::Range;
+
+use super::epilogue::{Columns, Epilogue, Outlet, Stages};
+use super::matrix::Matrix;
+use super::rows::{MatrixRows, RowSource, Staged};
+use super::split::{Split, workers_for};
+use crate::context::Context;
+use crate::error::{Result, bail};
+use crate::input::Activations;
+use crate::layout::{Order, per_axis};
+use crate::strided::Output;
+
+/// A block of rows takes about this much of the L2 cache.
+const BLOCK_BYTES: usize = 192 << 10;
+
+/// The rows of a block. The fewest repay a pass over the weights; past the most, nothing is gained.
+const BLOCK_ROWS: Range<usize> = 24..192;
+
+/// Multiplies `a`, shaped `[.., depth]`, by `matrix`.
+pub(crate) fn product(
+    cx: &Context,
+    op: &'static str,
+    a: Activations,
+    matrix: &Matrix,
+    stages: Stages,
+    out: &mut dyn Output,
+) -> Result<()> {
+    let (mut shape, depth) = (per_axis(&a.layout.shape), matrix.depth());
+    let Some((last, batch)) = shape.split_last_mut().filter(|(last, _)| **last == depth) else {
+        let found = &a.layout.shape;
+        bail!(
+            Shape,
+            op,
+            "the input has shape {found:?}, but the weights need [.., {depth}]"
+        );
+    };
+    *last = matrix.columns();
+    let (rows, axis) = (0..batch.iter().product(), batch.len());
+    let (source, groups) = (MatrixRows::new(op, a), std::slice::from_ref(matrix));
+    // SAFETY: the result has these rows and the matrix's columns, all of which `multiply` writes.
+    unsafe {
+        Epilogue::write(
+            op,
+            stages,
+            out,
+            (&shape, Order::RowMajor, axis),
+            &mut |epilogue| multiply(cx, &source, groups, epilogue, rows.clone()),
+        )
+    }
+}
+
+/// Multiplies `source` by each of `groups`, and writes the products side by side to `rows` of the
+/// output. The source counts its rows from 0. The groups have one shape, but the last may be smaller.
+///
+/// # Safety
+/// The output must have those rows, at least one, and a column for each of the groups'. Nothing
+/// else may write them meanwhile.
+pub(crate) unsafe fn multiply(
+    cx: &Context,
+    source: &dyn RowSource,
+    groups: &[Matrix],
+    epilogue: &Epilogue,
+    rows: Range<usize>,
+) -> Result<()> {
+    let (first, columns) = (&groups[0].packed, groups[0].columns());
+    // One row's product runs at the speed of memory, like that of four.
+    let workers = workers_for(
+        cx,
+        &[rows.len().max(4), first.pitch(), columns, groups.len()],
+    );
+    let most = (BLOCK_BYTES / source.row_bytes().max(1))
+        .clamp(BLOCK_ROWS.start, BLOCK_ROWS.end);
+    let counts = groups.iter().map(|group| group.packed.panels().len());
+    let per_group = counts.max().unwrap_or(0);
+    let split = Split::new(
+        workers,
+        rows.len(),
+        groups.len() * per_group,
+        most,
+        first.tile_rows(),
+    );
+
+    cx.try_share(workers, split.tasks(), &|tasks| {
+        let (mut staged, mut held) = (Staged::default(), None);
+        for (block, panels) in tasks.map(|task| split.task(task)) {
+            for group in panels.start / per_group..panels.end.div_ceil(per_group) {
+                let matrix = &groups[group];
+                // Staged rows serve for as long as this thread draws tasks of the same block.
+                if held.replace((block.start, group)) != Some((block.start, group)) {
+                    source.stage(
+                        &cx.alone(),
+                        group,
+                        block.clone(),
+                        matrix.packed.pitch(),
+                        &mut staged,
+                    )?;
+                    if matrix.zeros.is_some() {
+                        // SAFETY: the rows are staged, and the depth is within the pitch.
+                        unsafe { staged.add_up(matrix.depth()) };
+                    }
+                }
+                let own =
+                    panels.start.saturating_sub(group * per_group)..panels.end - group * per_group;
+                let corner = (rows.start + block.start, group * columns);
+                // SAFETY: the tasks partition the caller's rows and columns.
+                unsafe { multiply_block(matrix, own, &staged, epilogue, corner) };
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Multiplies a block of rows by those of `panels` that the matrix has. Its row 0 and column 0 go
+/// to `row` and `column` of the output.
+///
+/// # Safety
+/// The rows must be staged for the matrix. Those elements must exist, and be this thread's to write.
+unsafe fn multiply_block(
+    matrix: &Matrix,
+    panels: Range<usize>,
+    staged: &Staged,
+    epilogue: &Epilogue,
+    (row, column): (usize, usize),
+) {
+    let mut outlet = Outlet::new(epilogue, row, staged.codings());
+    let all = matrix.packed.panels().iter().enumerate();
+    for (panel, own) in all.take(panels.end).skip(panels.start) {
+        outlet.aim(Columns {
+            range: column + own.start..column + own.end,
+            sums: &matrix.sums[own.start..],
+            zeros: (matrix.zeros.as_ref()).map(|zeros| (&zeros[own.start..], staged.sums())),
+        });
+        // SAFETY: the caller's contract.
+        unsafe { matrix.packed.run(panel, staged.rows(), &outlet) };
+    }
+}

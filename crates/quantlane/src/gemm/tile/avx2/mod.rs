@@ -1,0 +1,101 @@
+//! The AVX2 tile: `vpmaddubsw`, on weights [grouped](grouping) so that it cannot saturate.
+
+mod arrange;
+mod grouping;
+mod steps;
+
+use fearless_simd::prelude::*;
+
+use super::panels::{Packed, Panels, Tile};
+use super::widening::Widening;
+use crate::context::Context;
+use crate::error::Result;
+use crate::gemm::sweep::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::simd::target::Target;
+use crate::simd::target::x86::Haswell;
+use crate::simd::{Ints, unroll};
+use crate::view::View;
+use grouping::{CHUNK, CHUNK_BYTES, Grouping};
+
+/// Packs for this tile, or for [`Widening`] if the weights are too heavy to group, as uniformly
+/// random ones are.
+pub(super) fn pack(
+    cx: &Context,
+    op: &'static str,
+    target: Haswell,
+    b: &View<i8>,
+    sums: &mut [i32],
+) -> Result<Box<dyn Packed>> {
+    let grouped = Panels::new(cx, op, Grouped(target), b, sums)?;
+    // Widening takes about half as long again as pairs do, and a spill as long as four rows.
+    let spills: usize = grouped.notes.iter().map(|notes| notes.spills.len()).sum();
+    if 4 * spills <= grouped.notes.len() * grouped.pitch() * 2 / 5 {
+        return Ok(Box::new(grouped));
+    }
+    drop(grouped);
+    Ok(Box::new(Panels::new(cx, op, Widening(target), b, sums)?))
+}
+
+#[derive(Clone, Copy)]
+struct Grouped(Haswell);
+
+impl Tile for Grouped {
+    const NAME: &str = "avx2 grouped";
+    const STEP: usize = CHUNK;
+    const HEIGHT: usize = 4;
+
+    fn unit_bytes(depth: usize) -> usize {
+        depth / CHUNK * CHUNK_BYTES
+    }
+
+    fn pack(cx: &Context, plain: &[i8], _: usize, packed: &mut [u8]) -> Result<Grouping> {
+        Ok(Grouping::pack(cx.level(), plain.as_chunks().0, packed))
+    }
+
+    fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
+        panel.notes.unpack(panel.bytes, plain.as_chunks_mut().0);
+    }
+
+    fn notes_bytes(grouping: &Grouping) -> usize {
+        size_of_val(&grouping.spills[..])
+    }
+
+    fn describe(grouping: &Grouping, names: &mut Vec<&'static str>) {
+        names.push(["pairs", "half fours", "fours"][grouping.fours]);
+        names.extend(grouping.spills.first().map(|_| "spills"));
+    }
+}
+
+impl Microkernel for Grouped {
+    type Target = Haswell;
+    type Notes = Grouping;
+    const ROWS: usize = 4;
+    const UNITS: usize = 1;
+
+    #[inline(always)]
+    fn target(self) -> Haswell {
+        self.0
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const V: usize>(
+        self,
+        rows: [*const u8; R],
+        panel: Panel<Grouping>,
+        ahead: Ahead,
+        mut sums: Sums<Self, R, V>,
+    ) -> Sums<Self, R, V> {
+        let start = Ints::load_array(self.0.simd(), panel.notes.start);
+        unroll!(r < R => sums[r][0] += start);
+        let sums = to_units(self.0, sums);
+        // SAFETY: the caller's contract, and the token proves AVX2.
+        let sums = unsafe {
+            match panel.notes.fours {
+                0 => steps::multiply::<0, R, V>(rows, panel, ahead, sums),
+                1 => steps::multiply::<1, R, V>(rows, panel, ahead, sums),
+                _ => steps::multiply::<2, R, V>(rows, panel, ahead, sums),
+            }
+        };
+        from_units(self.0, sums)
+    }
+}

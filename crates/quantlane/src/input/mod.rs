@@ -1,0 +1,77 @@
+//! A layer's input, and how it becomes codes.
+
+mod dynamic;
+mod image;
+
+pub(crate) use dynamic::quantize_rows;
+pub(crate) use image::{Images, Stack};
+
+use crate::element::DType;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::quantized::{QParams, Quantized};
+use crate::view::View;
+
+/// A scale and a zero point. Unlike [`QParams`], the scale may be NaN.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coding {
+    pub(crate) scale: f32,
+    pub(crate) zero: i32,
+}
+
+impl Coding {
+    /// That of values which are not all finite. Every result is NaN, as in a float layer.
+    pub(crate) const NAN: Self = Self {
+        scale: f32::NAN,
+        zero: 0,
+    };
+}
+
+impl From<QParams> for Coding {
+    fn from(params: QParams) -> Self {
+        Self {
+            scale: params.scale(),
+            zero: params.zero_point(),
+        }
+    }
+}
+
+/// Activations, and how they become codes.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Codes(&'a [u8], Coding),
+    /// Floats with a calibrated coding.
+    Static(&'a [f32], QParams),
+    /// Floats that get a coding for each row or image.
+    Dynamic(&'a [f32]),
+}
+
+/// An [`Input`] and its layout.
+#[derive(Clone, Copy)]
+pub(crate) struct Activations<'a> {
+    pub(crate) input: Input<'a>,
+    pub(crate) layout: &'a Layout,
+}
+
+impl<'a> Activations<'a> {
+    /// Codes for an integer product, which has no scale.
+    pub(crate) fn integer(x: &'a View<u8>, zero: u8) -> Self {
+        let ((codes, layout), zero) = (x.parts(), zero.into());
+        let input = Input::Codes(codes, Coding { scale: 1.0, zero });
+        Self { input, layout }
+    }
+
+    pub(crate) fn quantized(op: &'static str, x: &'a Quantized<View<u8>>) -> Result<Self> {
+        x.params.code_type().check(op, "x", DType::U8)?;
+        let (codes, layout) = x.codes.parts();
+        let input = Input::Codes(codes, x.params.into());
+        Ok(Self { input, layout })
+    }
+
+    /// Floats, quantized with `params` or else dynamically.
+    pub(crate) fn floats(x: &'a View<f32>, params: Option<QParams>) -> Self {
+        let (data, layout) = x.parts();
+        let input = params.map_or(Input::Dynamic(data), |params| Input::Static(data, params));
+        Self { input, layout }
+    }
+}

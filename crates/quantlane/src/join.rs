@@ -1,0 +1,70 @@
+//! The arithmetic of [`quantized_add`](crate::quantized_add), which layers also fuse.
+
+use fearless_simd::prelude::*;
+
+use crate::activation::Activation;
+use crate::element::DType;
+use crate::error::{Result, bail};
+use crate::quantized::QParams;
+use crate::simd::{Floats, Ints, round_to_i32};
+
+/// Past this ratio of an input's scale to the output's, the offset starts to lose whole codes.
+const MAX_RATIO: f32 = 1024.0;
+
+/// The constants that add two operands' codes into a third's.
+#[derive(Clone, Copy)]
+pub(crate) struct Join {
+    ratios: [f32; 2],
+    offset: f32,
+    /// The least code of the result.
+    pub(crate) low: i32,
+}
+
+impl Join {
+    /// For `activation(a + sign * b)` on codes of `dtype`.
+    pub(crate) fn new(
+        op: &'static str,
+        dtype: DType,
+        [(a_name, a), (b_name, b)]: [(&str, QParams); 2],
+        sign: f32,
+        output: QParams,
+        activation: Activation,
+    ) -> Result<Self> {
+        let ratio = |operand: &str, input: QParams| {
+            input.code_type().check(op, operand, dtype)?;
+            let ratio = input.scale() / output.scale();
+            if ratio > MAX_RATIO {
+                let (from, to) = (input.scale(), output.scale());
+                bail!(
+                    Quantization,
+                    op,
+                    "{operand}'s scale {from:?} is more than {MAX_RATIO} times the output's {to:?}"
+                );
+            }
+            Ok(ratio)
+        };
+        let (ra, rb) = (ratio(a_name, a)?, sign * ratio(b_name, b)?);
+        output.code_type().check(op, "the output", dtype)?;
+        let zero = |params: QParams| params.zero_point() as f32;
+        Ok(Self {
+            ratios: [ra, rb],
+            offset: zero(output) - (ra * zero(a) + rb * zero(b)),
+            low: match activation {
+                Activation::None => *output.code_type().range().start(),
+                Activation::Relu => output.zero_point(),
+                other => bail!(
+                    Argument,
+                    op,
+                    "activation {other:?} is neither None nor Relu"
+                ),
+            },
+        })
+    }
+
+    /// The sum of two units of codes, not yet clamped. [`MAX_RATIO`] keeps it far inside i32.
+    #[inline(always)]
+    pub(crate) fn add<S: Simd>(self, simd: S, a: Floats<S>, b: Floats<S>) -> Ints<S> {
+        let partial = b.mul_add_precise(self.ratios[1], self.offset);
+        round_to_i32(simd, a.mul_add_precise(self.ratios[0], partial))
+    }
+}
