@@ -44,6 +44,14 @@ impl Answer {
         self.differences(theirs, tolerance).count() as f64 / self.values.len() as f64
     }
 
+    /// The length of the difference from `expected`, as a share of the length of `expected`.
+    pub fn error(&self, expected: &Self) -> f64 {
+        let pairs = self.values.iter().zip(&expected.values);
+        let noise: f64 = pairs.map(|(a, b)| (a - b).powi(2)).sum();
+        let signal: f64 = expected.values.iter().map(|value| value.powi(2)).sum();
+        (noise / signal).sqrt()
+    }
+
     fn differences(
         &self,
         theirs: &Self,

@@ -33,7 +33,7 @@ const SEVERAL_THREADS: Pace = Pace {
 };
 
 /// One call of a model outlasts a turn, so the usual budget would give few rounds.
-const MODEL_BUDGET: Duration = Duration::from_secs(3);
+const MODEL_BUDGET: Duration = Duration::from_millis(1500);
 
 /// What names a row.
 #[derive(Serialize)]
@@ -56,10 +56,11 @@ impl fmt::Display for Label {
     }
 }
 
-/// One way to a result. It owns its operands.
+/// One way to a result. It owns its operands, and clones share them.
+#[derive(Clone)]
 pub struct Contender {
     way: &'static str,
-    call: Box<dyn Fn() -> Result<()>>,
+    call: Rc<dyn Fn() -> Result<()>>,
     answer: Option<Answer>,
     may_saturate: bool,
 }
@@ -81,7 +82,7 @@ impl Contender {
     pub fn yardstick<T>(way: &'static str, call: impl Fn() -> Result<T> + 'static) -> Self {
         Self {
             way,
-            call: Box::new(move || call().map(|result| drop(black_box(result)))),
+            call: Rc::new(move || call().map(|result| drop(black_box(result)))),
             answer: None,
             may_saturate: false,
         }
@@ -144,6 +145,14 @@ impl Field {
                     .with_context(|| format!("{:?} strays from f32", contender.way))
             });
         }
+        if let Some(float) = self.float() {
+            for contender in self.contenders() {
+                contender
+                    .answer()?
+                    .check(float, self.tolerance)
+                    .with_context(|| format!("{:?} strays from f32", contender.way))?;
+            }
+        }
         for peer in self.theirs.iter().filter(|peer| !peer.may_saturate) {
             if let Some(theirs) = &peer.answer {
                 let ours = self.ours.answer()?;
@@ -152,6 +161,14 @@ impl Field {
             }
         }
         Ok(())
+    }
+
+    /// The f32 result that the contenders approximate, if they do.
+    fn float(&self) -> Option<&Answer> {
+        match &self.reference {
+            Some(reference) => Some(&reference.expected),
+            None => self.layer.as_ref()?.float.as_ref(),
+        }
     }
 
     /// Ours comes first.
@@ -166,6 +183,8 @@ pub struct Layer {
     pub macs: usize,
     pub weights: usize,
     pub packed_bytes: usize,
+    /// The result of the f32 layer, if this one was quantized from one.
+    pub float: Option<Answer>,
 }
 
 /// What only a layer's row reports.
@@ -176,6 +195,13 @@ pub struct LayerFigures {
     pub bytes_per_weight: f64,
     /// The share of the peer's outputs that are outside the row's tolerance.
     pub peer_wrong_share: f64,
+}
+
+/// Each side's [`Answer::error`] against the f32 result.
+#[derive(Serialize)]
+pub struct Accuracy {
+    pub error: f64,
+    pub peer_error: f64,
 }
 
 /// The outcome of a race. Times are medians, per call.
@@ -189,6 +215,8 @@ pub struct Measurement {
     pub bytes: Option<usize>,
     #[serde(flatten)]
     pub layer: Option<LayerFigures>,
+    #[serde(flatten)]
+    pub accuracy: Option<Accuracy>,
     #[serde(flatten)]
     pub fidelity: Option<Fidelity>,
 }
@@ -234,6 +262,12 @@ impl Case {
                 peer_wrong_share: answer.share_differing(peer.answer()?, field.tolerance),
             })
         };
+        let accuracy = |float| -> Result<_> {
+            Ok(Accuracy {
+                error: field.ours.answer()?.error(float),
+                peer_error: peer.answer()?.error(float),
+            })
+        };
         let fidelity = |reference: Reference| -> Result<_> {
             Ok(reference.fidelity(field.ours.answer()?, peer.answer()?))
         };
@@ -243,6 +277,7 @@ impl Case {
             peer_seconds: theirs.median(),
             peer_way: peer.way,
             bytes: field.bytes,
+            accuracy: field.float().map(accuracy).transpose()?,
             layer: field.layer.map(figures).transpose()?,
             fidelity: field.reference.map(fidelity).transpose()?,
         })

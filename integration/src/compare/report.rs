@@ -39,6 +39,10 @@ impl fmt::Display for Row<'_> {
             ]
         });
         let [gmacs, size, wrong] = figures.unwrap_or_default();
+        let errors = measurement.accuracy.as_ref().map(|accuracy| {
+            [accuracy.error, accuracy.peer_error].map(|error| format!("{:.2}%", error * 100.0))
+        });
+        let [error, peer_error] = errors.unwrap_or_default();
         f.write_str(&line([
             label.op,
             &label.case,
@@ -47,6 +51,8 @@ impl fmt::Display for Row<'_> {
             &format!("{:.2}", measurement.seconds * 1e6),
             &format!("{:.2}", measurement.peer_seconds * 1e6),
             &format!("{:.2}", measurement.speedup),
+            &error,
+            &peer_error,
             &gmacs,
             &size,
             &wrong,
@@ -68,6 +74,8 @@ pub fn header() -> String {
         "ours, us",
         "peer, us",
         "speed-up",
+        "our error",
+        "peer error",
         "GMAC/s",
         "B/weight",
         "peer wrong",
@@ -76,7 +84,7 @@ pub fn header() -> String {
 }
 
 /// The widths are fixed so that each row can be printed as soon as it is measured.
-fn line(cells: [&str; 11]) -> String {
+fn line(cells: [&str; 13]) -> String {
     let [op, case, through, threads, figures @ .., peer] = cells;
     let figures = figures.map(|figure| format!("{figure:>10}")).join(" ");
     format!("{op:20} {case:34} {through:7} {threads:>7} {figures}  {peer}")

@@ -17,7 +17,7 @@ pub fn candle<const N: usize>(
     Contender::new(name, move || call(&operands), from_candle)
 }
 
-fn from_candle(result: Tensor) -> Result<Answer> {
+pub fn from_candle(result: Tensor) -> Result<Answer> {
     Ok(Answer {
         shape: result.dims().to_vec(),
         values: result.to_dtype(DType::F64)?.flatten_all()?.to_vec1()?,

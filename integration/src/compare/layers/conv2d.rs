@@ -1,13 +1,12 @@
 //! The convolution layer beside ONNX Runtime's. Both take and give channels-last u8.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use quantlane::{
-    Array, Conv2dOptions, LayerOptions, PackedFilters, QConv2d, QParams, QWeights, Quantized, View,
+    Conv2dOptions, LayerOptions, PackedFilters, QConv2d, QParams, QWeights, Quantized, View,
 };
 
-use super::data::{Weights, ZERO_POINT, activations, dot, largest, transpose};
+use super::data::{Weights, ZERO_POINT, activations, largest};
+use super::geometry::Geometry;
 use super::runtime::{Form, list};
 use crate::answer::{Answer, Tolerance};
 use crate::harness::{Contender, Field, Layer};
@@ -19,101 +18,6 @@ const Y_ZERO_POINT: u8 = 128;
 
 /// Scaling an exact sum in f32 may put it on the other side of a tie.
 const ONE_CODE: Tolerance = Tolerance::Absolute(1.0);
-
-/// A square kernel over one square image, padded by half the kernel.
-#[derive(Clone, Copy)]
-pub struct Geometry {
-    pub kernel: usize,
-    pub stride: usize,
-    pub inputs: usize,
-    pub outputs: usize,
-    pub side: usize,
-    pub depthwise: bool,
-}
-
-impl fmt::Display for Geometry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{0}x{0} ", self.kernel)?;
-        if self.stride != 1 {
-            write!(f, "stride{} ", self.stride)?;
-        }
-        if self.depthwise {
-            f.write_str("depthwise ")?;
-        }
-        write!(f, "{}to{} {2}x{2}", self.inputs, self.outputs, self.side)
-    }
-}
-
-impl Geometry {
-    fn options(self) -> Conv2dOptions {
-        Conv2dOptions::new()
-            .with_stride([self.stride; 2])
-            .with_padding([self.kernel / 2; 4])
-            .with_groups(if self.depthwise { self.inputs } else { 1 })
-    }
-
-    fn filters(self) -> [usize; 4] {
-        let inputs = self.inputs / self.options().groups;
-        [self.outputs, inputs, self.kernel, self.kernel]
-    }
-
-    /// The weights of one filter.
-    fn depth(self) -> usize {
-        self.filters()[1..].iter().product()
-    }
-
-    /// Channels-last, as is the result.
-    fn image(self) -> [usize; 4] {
-        [1, self.side, self.side, self.inputs]
-    }
-
-    fn result(self) -> [usize; 4] {
-        let side = self.side.div_ceil(self.stride);
-        [1, side, side, self.outputs]
-    }
-
-    fn view(self, x: &[u8]) -> quantlane::Result<View<'_, u8>> {
-        let Self { inputs, side, .. } = self;
-        let strides = [x.len(), 1, side * inputs, inputs].map(usize::cast_signed);
-        View::strided(x, 0, &[1, inputs, side, side], &strides)
-    }
-
-    fn answer<T: quantlane::Element + Into<f64>>(self, y: Array<T>) -> Answer {
-        let (y, shape) = (y.into_vec(), self.result());
-        Answer::new(&shape, &transpose(&y, self.outputs, y.len() / self.outputs))
-    }
-
-    /// The exact sums, channels-last.
-    fn sums(self, x: &[u8], weights: &[i8]) -> Vec<i32> {
-        let Self {
-            kernel,
-            stride,
-            side,
-            inputs,
-            ..
-        } = self;
-        let (depth, out_side) = (self.depth(), self.result()[1]);
-        let pixel = |position: usize, tap: usize| {
-            (position * stride + tap)
-                .checked_sub(kernel / 2)
-                .filter(|&at| at < side)
-        };
-        let mut sums = Vec::new();
-        for position in 0..out_side * out_side {
-            let tap = |i: usize| {
-                let row = pixel(position / out_side, i / kernel % kernel)?;
-                let column = pixel(position % out_side, i % kernel)?;
-                Some(x[(row * side + column) * inputs + i / (kernel * kernel)])
-            };
-            let window = (0..inputs * kernel * kernel).map(|i| tap(i).unwrap_or(ZERO_POINT));
-            let window = Vec::from_iter(window);
-            // There is one group, or one for each filter.
-            let groups = window.chunks(depth).cycle();
-            sums.extend(groups.zip(weights.chunks(depth)).map(|(x, w)| dot(x, w)));
-        }
-        sums
-    }
-}
 
 pub struct Conv2d {
     geometry: Geometry,
@@ -175,6 +79,7 @@ impl Conv2d {
                 macs: results * geometry.depth(),
                 weights: self.codes.len(),
                 packed_bytes,
+                float: None,
             }),
         })
     }

@@ -54,6 +54,25 @@ pub fn largest(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |max, value| value.abs().max(max))
 }
 
+/// The largest norm of a row of `len` values.
+pub fn longest_row(values: &[f32], len: usize) -> f32 {
+    let norm = |row: &[f32]| row.iter().map(|value| value * value).sum::<f32>().sqrt();
+    values.chunks(len).map(norm).fold(0.0, f32::max)
+}
+
+/// How far rounding both operands to 8 bits moves a sum of `depth` products, whose factors from
+/// `x` have a norm of at most `x_norm`.
+///
+/// Each factor is off by at most half a step, independently of the others. By Hoeffding's
+/// inequality, their sum passes six times the norm of those limits with a probability under
+/// 1e-7.
+pub fn error_bound(x: &[f32], x_norm: f32, weight: &[f32], depth: usize) -> f32 {
+    let half_step = |values| largest(values) / 254.0;
+    let from_x = half_step(x) * longest_row(weight, depth);
+    let from_weight = half_step(weight) * x_norm;
+    6.0 * from_x.hypot(from_weight)
+}
+
 /// Uniform over all of u8.
 pub fn activations(len: usize) -> Vec<u8> {
     let mut rng = Rng::with_seed(2);

@@ -7,10 +7,10 @@ use candle_core::Device::Cpu;
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Module, Tensor};
 
-use super::data::{gaussian, largest, transpose};
+use super::data::{error_bound, gaussian, longest_row, transpose};
 use super::matmul::Product;
 use crate::answer::Tolerance;
-use crate::harness::{Contender, Field};
+use crate::harness::{Contender, Field, Layer};
 use crate::ways;
 
 pub struct Linear {
@@ -85,7 +85,7 @@ impl Linear {
             way("Linear", layer)?,
             way("Linear, stored transposed", transposed)?,
         ];
-        Ok(self.field(ours, packed_bytes, theirs, self.error_bound()))
+        self.field(ours, packed_bytes, theirs, self.error_bound())
     }
 
     fn in_candle(&self) -> Result<(Tensor, candle_nn::Linear)> {
@@ -100,7 +100,7 @@ impl Linear {
         let quantized = quantlane_candle::QLinear::from_float(&layer)?;
         let packed_bytes = quantized.size_in_bytes();
         let ours = ways::candle("quantlane", &[x], move |[x]| Ok(quantized.forward(x)?))?;
-        Ok(self.field(ours, packed_bytes, theirs, bound))
+        self.field(ours, packed_bytes, theirs, bound)
     }
 
     fn field(
@@ -109,31 +109,27 @@ impl Linear {
         packed_bytes: usize,
         theirs: Vec<Contender>,
         bound: f32,
-    ) -> Field {
+    ) -> Result<Field> {
         let Product { m, k, n } = self.size;
-        Field {
+        let (x, layer) = self.in_candle()?;
+        let float = ways::from_candle(layer.forward(&x)?)?;
+        Ok(Field {
             ours,
             theirs,
             tolerance: Tolerance::Absolute(bound),
             bytes: Some(k * n + (m * k + n + m * n) * size_of::<f32>()),
-            layer: Some(self.size.layer(packed_bytes)),
+            layer: Some(Layer {
+                float: Some(float),
+                ..self.size.layer(packed_bytes)
+            }),
             reference: None,
-        }
+        })
     }
 
-    /// How far rounding both operands to 8 bits moves an output.
-    ///
-    /// Each factor is off by at most half a step, independently of the others. By Hoeffding's
-    /// inequality, their sum passes six times the norm of those limits with a probability under
-    /// 1e-7. The worst case is several times looser.
     fn error_bound(&self) -> f32 {
-        let longest_row = |values: &[f32]| {
-            let norm = |row: &[f32]| row.iter().map(|value| value * value).sum::<f32>().sqrt();
-            values.chunks(self.size.k).map(norm).fold(0.0, f32::max)
-        };
-        let half_step = |values| largest(values) / 254.0;
-        let from_x = half_step(&self.x) * longest_row(&self.weight);
-        let from_weight = half_step(&self.weight) * longest_row(&self.x);
-        6.0 * from_x.hypot(from_weight)
+        let Self {
+            x, weight, size, ..
+        } = self;
+        error_bound(x, longest_row(x, size.k), weight, size.k)
     }
 }

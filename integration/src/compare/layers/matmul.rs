@@ -36,6 +36,7 @@ impl Product {
             macs: self.m * self.k * self.n,
             weights: self.k * self.n,
             packed_bytes,
+            float: None,
         }
     }
 }
