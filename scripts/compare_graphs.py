@@ -1,12 +1,14 @@
-"""Writes a graph that `scripts/compare` gives to ONNX Runtime, unless it is up to date.
+"""Writes a graph that `scripts/compare` gives to a peer.
 
-Usage: compare_graphs.py FOLDER/NAME.onnx
+Usage: compare_graphs.py FOLDER/NAME.onnx    for ONNX Runtime
+       compare_graphs.py FOLDER/NAME.xml     for OpenVINO
 
 The constants match the benchmark's, which fails if the answers differ.
 """
 
 import logging
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -73,18 +75,38 @@ def build(name: str) -> ModelProto:
     return model
 
 
+def write_for_openvino(path: Path) -> None:
+    import compare_nncf
+
+    source = path.with_suffix(".onnx")
+    match path.stem.split("-"):
+        case ["resnet18" | "resnet50" as architecture, "nncf"]:
+            import compare_resnet
+
+            onnx.save(compare_resnet.in_f32(architecture), source)
+            compare_nncf.quantize(source, compare_resnet.samples(), path, transformer=False)
+        case ["minilm", "nncf"]:
+            import compare_minilm
+
+            onnx.save(compare_minilm.in_f32(), source)
+            compare_nncf.quantize(source, compare_minilm.samples(), path, transformer=True)
+        case _:
+            raise ValueError(f"no graph is called {path.name}")
+
+
 def main(path: Path) -> None:
-    # A change of requirements reinstalls every package, so onnx's date stands for them all.
-    sources = [*Path(__file__).parent.glob("compare_*.py"), Path(onnx.__file__)]
-    if path.exists() and all(path.stat().st_mtime > file.stat().st_mtime for file in sources):
-        return
-    # The quantizer's advice does not apply to these graphs.
+    # The quantizers' advice does not apply to these graphs.
     logging.disable(logging.WARNING)
     path.parent.mkdir(parents=True, exist_ok=True)
     # An interrupted run must not leave half a graph to be taken for a whole one.
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(build(path.stem).SerializeToString())
-    partial.replace(path)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        if path.suffix == ".xml":
+            write_for_openvino(partial)
+            partial.with_suffix(".bin").replace(path.with_suffix(".bin"))
+        else:
+            onnx.save(build(path.stem), partial)
+        partial.replace(path)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,26 @@
 """all-MiniLM-L6-v2 as ONNX graphs from the tokens of one text to its unit-length embedding `y`."""
 
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 from onnxruntime import quantization  # type: ignore[import-untyped]
 from onnxruntime.transformers import optimizer  # type: ignore[import-untyped]
+from tokenizers import Tokenizer
 
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 HEADS, HIDDEN = 12, 384
+PROSE = Path(__file__).parent.parent / "integration/src/compare/models/prose.txt"
 
 
 def download(name: str) -> ModelProto:
-    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
+    return onnx.load(hf_hub_download(REPOSITORY, f"onnx/{name}.onnx"))
 
 
 def pooled(model: ModelProto) -> ModelProto:
@@ -28,6 +35,22 @@ def pooled(model: ModelProto) -> ModelProto:
 
 def in_f32() -> ModelProto:
     return pooled(download("model"))
+
+
+def samples() -> Iterator[dict[str, NDArray[np.int64]]]:
+    """Each sentence and each paragraph of the benchmark's text, to calibrate on."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer.padding = None
+    tokenizer.truncation = None
+    compiled = tokenizer.compile()
+    prose = PROSE.read_text()
+    for text in [*re.split(r"(?<=\.)\s+", prose.strip()), *prose.split("\n\n")]:
+        ids = np.array([compiled.encode(text).ids], dtype=np.int64)
+        yield {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
 
 
 def published_int8() -> ModelProto:

@@ -19,6 +19,8 @@ from safetensors.numpy import load_file
 
 PHOTOS = Path(__file__).parent.parent / "examples/support/photos"
 SIDE = 224
+# The benchmark fixes this dimension when it loads a graph.
+BATCH = "photos"
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -75,8 +77,8 @@ def in_f32(architecture: str) -> ModelProto:
     graph = helper.make_graph(
         nodes,
         architecture,
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, SIDE, SIDE])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, len(weights["fc.bias"])])],
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [BATCH, 3, SIDE, SIDE])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [BATCH, len(weights["fc.bias"])])],
         [numpy_helper.from_array(weights[name], name) for name in used],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
@@ -96,11 +98,16 @@ def crops() -> Iterator[NDArray[np.float32]]:
             yield pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")
 
 
+def samples() -> Iterator[dict[str, NDArray[np.float32]]]:
+    """What both peers calibrate on."""
+    return ({"x": crop} for crop in crops())
+
+
 class Calibration:
     """The crops, as ONNX Runtime's calibrator reads them."""
 
     def __init__(self) -> None:
-        self.feeds = ({"x": crop} for crop in crops())
+        self.feeds = samples()
 
     def get_next(self) -> dict[str, NDArray[np.float32]] | None:
         return next(self.feeds, None)

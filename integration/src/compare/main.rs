@@ -1,11 +1,13 @@
 //! Measures Quantlane beside its peers. Run it through `scripts/compare`, which supplies
-//! ONNX Runtime.
+//! ONNX Runtime and OpenVINO.
 
 mod answer;
+mod graphs;
 mod harness;
 mod layers;
 mod models;
 mod onnx;
+mod openvino;
 mod ops;
 mod reference;
 mod report;
@@ -119,8 +121,9 @@ fn supervise(arguments: &Arguments) -> Result<()> {
 fn measure(arguments: &Arguments, threads: usize) -> Result<()> {
     let isa = Isa::selected()?;
     let mut failures = 0;
-    let cases = arguments.cases();
-    for case in cases.iter().filter(|case| case.label.threads == threads) {
+    // Each case is dropped once it is measured, and with the last of them the model they share.
+    let cases = arguments.cases().into_iter();
+    for case in cases.filter(|case| case.label.threads == threads) {
         match case.measure() {
             Ok(measurement) => {
                 let row = Row::new(&case.label, &measurement, isa);

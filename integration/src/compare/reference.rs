@@ -9,17 +9,21 @@ use serde::Serialize;
 
 use crate::answer::{Answer, Tolerance};
 
+/// Rounding to 8 bits may swap two classes whose logits are closer than this.
+const NEAR_TIE: f64 = 1.0;
+
 pub struct Reference {
     pub expected: Answer,
     /// The answer of our f32 model, from which the int8 one was made.
     pub float: Answer,
     /// The least cosine between a contender's answer and the expected one.
     pub min_cosine: f64,
-    /// Whether the answers are logits, so that a contender must also pick the expected class.
+    /// Whether the answers are logits, so that a contender must also pick the expected class, or
+    /// one that nearly ties with it.
     pub classifies: bool,
 }
 
-/// How close a row's answers are to the reference.
+/// How close a row's answers are to the reference. A batch's cosine is that of its worst item.
 #[derive(Serialize)]
 pub struct Fidelity {
     /// The largest difference in any output of our f32 model.
@@ -36,17 +40,25 @@ impl Reference {
     }
 
     pub fn check(&self, answer: &Answer) -> Result<()> {
-        let Answer { shape, values } = &self.expected;
+        let shape = &self.expected.shape;
         ensure!(
             answer.shape == *shape,
             "the shape is {:?}, not {shape:?}",
             answer.shape
         );
-        let (cosine, least) = (self.cosine(answer), self.min_cosine);
-        ensure!(cosine >= least, "the cosine is {cosine}, under {least}");
-        if self.classifies {
-            let (class, expected) = (best(&answer.values), best(values));
-            ensure!(class == expected, "the class is {class}, not {expected}");
+        for (item, (values, expected)) in self.items(answer).enumerate() {
+            let (cosine, least) = (cosine(values, expected), self.min_cosine);
+            ensure!(
+                cosine >= least,
+                "the cosine of item {item} is {cosine}, under {least}"
+            );
+            if self.classifies {
+                let (class, first) = (best(values), best(expected));
+                ensure!(
+                    expected[first] - expected[class] < NEAR_TIE,
+                    "the class of item {item} is {class}, not {first}"
+                );
+            }
         }
         Ok(())
     }
@@ -55,16 +67,26 @@ impl Reference {
         let pairs = zip(&self.float.values, &self.expected.values);
         Fidelity {
             f32_difference: pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f64::max),
-            cosine: self.cosine(ours),
-            peer_cosine: self.cosine(peer),
+            cosine: self.lowest_cosine(ours),
+            peer_cosine: self.lowest_cosine(peer),
         }
     }
 
-    fn cosine(&self, answer: &Answer) -> f64 {
-        let dot = |a: &[f64], b: &[f64]| zip(a, b).map(|(a, b)| a * b).sum::<f64>();
-        let (a, b) = (&answer.values, &self.expected.values);
-        dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
+    fn lowest_cosine(&self, answer: &Answer) -> f64 {
+        let cosines = self.items(answer).map(|(a, b)| cosine(a, b));
+        cosines.fold(f64::INFINITY, f64::min)
     }
+
+    /// The values for each item of the batch, beside the expected ones.
+    fn items<'a>(&'a self, answer: &'a Answer) -> impl Iterator<Item = (&'a [f64], &'a [f64])> {
+        let len = self.expected.shape[1..].iter().product();
+        zip(answer.values.chunks(len), self.expected.values.chunks(len))
+    }
+}
+
+fn cosine(a: &[f64], b: &[f64]) -> f64 {
+    let dot = |a: &[f64], b: &[f64]| zip(a, b).map(|(a, b)| a * b).sum::<f64>();
+    dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
 }
 
 fn best(logits: &[f64]) -> usize {

@@ -9,20 +9,13 @@ use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 use quantlane_example_pipelines::hub::Source;
 use tokenizers::{Tokenizer, TruncationParams};
 
+use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
 use crate::answer::Answer;
 use crate::harness::Contender;
-use crate::onnx::Graph;
 
 /// Prose, since random tokens would not give the activations that real text does.
-const TEXT: &str = "The ferry left the harbour before dawn, carrying mail, flour and a dozen \
-    passengers to the outer islands. By noon the wind had turned, and the captain chose the \
-    longer route behind the reef. Nobody complained. A teacher marked essays in the cabin, two \
-    farmers argued about the price of wool, and a child counted seals from the rail. When the \
-    lighthouse came into view, the crew began to stack the crates near the ramp, because the \
-    tide would allow them only twenty minutes at the pier. The whole village was waiting there \
-    with carts and bicycles, as it had every Thursday for forty years, and the postmaster was \
-    already asking whether anyone had remembered his newspapers and the spare parts for his stove.";
+const TEXT: &str = include_str!("prose.txt");
 
 #[derive(Clone, Copy)]
 pub struct MiniLm {
@@ -76,9 +69,12 @@ fn contender(
 impl Workload for MiniLm {
     // The embedding has length 1, and only the order of the sums differs.
     const F32_TOLERANCE: f32 = 1e-5;
-    // The published int8 file averages about 0.99.
-    const MIN_COSINE: f64 = 0.98;
     const CLASSIFIES: bool = false;
+
+    fn min_cosine(self) -> f64 {
+        // The published int8 file averages about 0.99.
+        0.98
+    }
 
     fn op(self) -> &'static str {
         "minilm"
@@ -105,20 +101,21 @@ impl Workload for MiniLm {
     fn graphs(self) -> Graphs {
         Graphs {
             float: "minilm-f32",
-            peers: &[(
-                "onnxruntime",
-                &["minilm-int8-published", "minilm-int8-optimized"],
-            )],
+            onnxruntime: &["minilm-int8-published", "minilm-int8-optimized"],
+            openvino: "minilm-nncf",
         }
     }
 
-    fn in_onnxruntime(self, graph: &'static str, threads: usize) -> Result<Contender> {
+    fn feed(self) -> Result<Feed> {
         let ids = Vec::from_iter(self.ids()?.into_iter().map(i64::from));
-        let shape = [1, self.tokens];
-        Graph::load(graph, threads)?
-            .input("input_ids", &shape, &ids)?
-            .input("attention_mask", &shape, &vec![1i64; self.tokens])?
-            .input("token_type_ids", &shape, &vec![0i64; self.tokens])?
-            .contender::<f32>(&[1, config()?.hidden_size])
+        Ok(Feed {
+            inputs: vec![
+                ("input_ids", Values::I64(ids)),
+                ("attention_mask", Values::I64(vec![1; self.tokens])),
+                ("token_type_ids", Values::I64(vec![0; self.tokens])),
+            ],
+            shape: vec![1, self.tokens],
+            outputs: config()?.hidden_size,
+        })
     }
 }

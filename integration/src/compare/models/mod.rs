@@ -1,13 +1,20 @@
 //! The rows of whole models: one forward pass on published weights, without decoding or tokenizing.
 
+mod feed;
 mod minilm;
+mod onnxruntime;
+mod openvino;
 mod resnet;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
 
 use anyhow::Result;
 
+use self::feed::{Feed, Schedule};
 use self::minilm::MiniLm;
 use self::resnet::{RESNET18, RESNET50};
-use crate::answer::Tolerance;
+use crate::answer::{Answer, Tolerance};
 use crate::harness::{Case, Contender, Field, Label};
 use crate::reference::Reference;
 
@@ -15,20 +22,21 @@ use crate::reference::Reference;
 trait Workload: Copy + 'static {
     /// How far any output of our f32 model may be from ONNX Runtime's.
     const F32_TOLERANCE: f32;
-    /// The least cosine between an int8 answer, ours or a peer's, and the f32 one.
-    const MIN_COSINE: f64;
     const CLASSIFIES: bool;
 
+    /// The least cosine between an int8 answer, ours or a peer's, and the f32 one.
+    fn min_cosine(self) -> f64;
     fn op(self) -> &'static str;
     fn case(self) -> String;
     fn in_candle(self) -> Result<Ours>;
     fn in_burn(self) -> Result<Ours>;
     fn graphs(self) -> Graphs;
-    /// ONNX Runtime on one of those graphs.
-    fn in_onnxruntime(self, graph: &'static str, threads: usize) -> Result<Contender>;
+    /// The input, as the graphs take it.
+    fn feed(self) -> Result<Feed>;
 }
 
 /// A model in one framework.
+#[derive(Clone)]
 struct Ours {
     int8: Contender,
     float: Contender,
@@ -38,69 +46,147 @@ struct Ours {
 #[derive(Clone, Copy)]
 struct Graphs {
     float: &'static str,
-    /// Each peer's int8 graphs, of which the fastest counts.
-    peers: &'static [(&'static str, &'static [&'static str])],
+    /// In int8. The fastest counts.
+    onnxruntime: &'static [&'static str],
+    openvino: &'static str,
+}
+
+#[derive(Clone, Copy)]
+enum Peer {
+    /// Our f32 model, which uses only the framework's operations.
+    Builtin,
+    OnnxRuntime,
+    OpenVino,
+}
+
+impl Peer {
+    const ALL: &[Self] = &[Self::Builtin, Self::OnnxRuntime, Self::OpenVino];
+    const INT8: &[Self] = &[Self::OnnxRuntime, Self::OpenVino];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Builtin => "builtin",
+            Self::OnnxRuntime => "onnxruntime",
+            Self::OpenVino => "openvino",
+        }
+    }
 }
 
 pub fn cases() -> Vec<Case> {
     [
-        rows(RESNET18, 1),
-        rows(RESNET18, 2),
-        rows(RESNET50, 1),
-        rows(MiniLm { tokens: 16 }, 1),
-        rows(MiniLm { tokens: 128 }, 1),
+        rows(RESNET18, 1, Peer::ALL),
+        rows(RESNET18, 2, Peer::ALL),
+        // A race with f32 would take longer than all of the batch's other rows.
+        rows(RESNET18.batched(), 2, Peer::INT8),
+        rows(RESNET50, 1, Peer::ALL),
+        rows(MiniLm { tokens: 16 }, 1, Peer::ALL),
+        rows(MiniLm { tokens: 128 }, 1, Peer::ALL),
+        rows(MiniLm { tokens: 512 }, 1, Peer::ALL),
     ]
     .into_iter()
     .flatten()
     .collect()
 }
 
-fn rows<W: Workload>(work: W, threads: usize) -> Vec<Case> {
+fn rows<W: Workload>(work: W, threads: usize, peers: &[Peer]) -> Vec<Case> {
     let frameworks = [
         ("candle", W::in_candle as fn(W) -> Result<Ours>),
         ("burn", W::in_burn),
     ];
+    let rivals = Rc::new(Rivals::new(work, threads));
     let mut cases = Vec::new();
     for (through, load) in frameworks {
-        let label = |peer| Label {
-            op: work.op(),
-            case: work.case(),
-            through,
-            threads,
-            peer,
-        };
-        cases.push(Case::new(label("builtin"), move || {
-            field(work, load(work)?, |float| Ok(vec![float]))
-        }));
-        for &(peer, graphs) in work.graphs().peers {
-            cases.push(Case::new(label(peer), move || {
-                let run = |&graph| work.in_onnxruntime(graph, threads);
-                field(work, load(work)?, |_| graphs.iter().map(run).collect())
+        let ours = Rc::new(OnceCell::new());
+        for &peer in peers {
+            let label = Label {
+                op: work.op(),
+                case: work.case(),
+                through,
+                threads,
+                peer: peer.name(),
+            };
+            let (rivals, ours) = (Rc::clone(&rivals), Rc::clone(&ours));
+            cases.push(Case::new(label, move || {
+                rivals.field(once(&ours, || load(work))?, peer)
             }));
         }
     }
     cases
 }
 
-/// `theirs` is offered our f32 model, which is the built-in peer.
-fn field<W: Workload>(
+/// What the rows of one workload share. Each part is set up by the first row that needs it.
+struct Rivals<W> {
     work: W,
-    ours: Ours,
-    theirs: impl FnOnce(Contender) -> Result<Vec<Contender>>,
-) -> Result<Field> {
-    let expected = work.in_onnxruntime(work.graphs().float, 1)?;
-    let reference = Reference {
-        expected: expected.answer()?.clone(),
-        float: ours.float.answer()?.clone(),
-        min_cosine: W::MIN_COSINE,
-        classifies: W::CLASSIFIES,
-    };
-    Ok(Field {
-        ours: ours.int8,
-        theirs: theirs(ours.float)?,
-        tolerance: Tolerance::Absolute(W::F32_TOLERANCE),
-        bytes: None,
-        layer: None,
-        reference: Some(reference),
-    })
+    threads: usize,
+    expected: OnceCell<Answer>,
+    onnxruntime: OnceCell<Vec<Contender>>,
+    openvino: OnceCell<Vec<Contender>>,
+}
+
+impl<W: Workload> Rivals<W> {
+    fn new(work: W, threads: usize) -> Self {
+        Self {
+            work,
+            threads,
+            expected: OnceCell::new(),
+            onnxruntime: OnceCell::new(),
+            openvino: OnceCell::new(),
+        }
+    }
+
+    fn field(&self, ours: Ours, peer: Peer) -> Result<Field> {
+        let graphs = self.work.graphs();
+        let expected = once(&self.expected, || {
+            let feed = self.work.feed()?;
+            let float = onnxruntime::contender(graphs.float, &feed, Schedule::Together, 1)?;
+            float.answer().cloned()
+        })?;
+        let reference = Reference {
+            expected,
+            float: ours.float.answer()?.clone(),
+            min_cosine: self.work.min_cosine(),
+            classifies: W::CLASSIFIES,
+        };
+        let theirs = match peer {
+            Peer::Builtin => vec![ours.float],
+            Peer::OnnxRuntime => once(&self.onnxruntime, || {
+                self.ways(graphs.onnxruntime, onnxruntime::contender)
+            })?,
+            Peer::OpenVino => once(&self.openvino, || {
+                self.ways(&[graphs.openvino], openvino::contender)
+            })?,
+        };
+        Ok(Field {
+            ours: ours.int8,
+            theirs,
+            tolerance: Tolerance::Absolute(W::F32_TOLERANCE),
+            bytes: None,
+            layer: None,
+            reference: Some(reference),
+        })
+    }
+
+    /// Each of a peer's graphs, on each schedule.
+    fn ways(
+        &self,
+        graphs: &[&'static str],
+        contender: fn(&'static str, &Feed, Schedule, usize) -> Result<Contender>,
+    ) -> Result<Vec<Contender>> {
+        let (feed, mut ways) = (self.work.feed()?, Vec::new());
+        for graph in graphs {
+            for &schedule in feed.schedules() {
+                ways.push(contender(graph, &feed, schedule, self.threads)?);
+            }
+        }
+        Ok(ways)
+    }
+}
+
+/// A clone of what `cell` holds, after `make` has filled it if it was empty.
+fn once<T: Clone>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    if let Some(value) = cell.get() {
+        return Ok(value.clone());
+    }
+    let value = make()?;
+    Ok(cell.get_or_init(|| value).clone())
 }

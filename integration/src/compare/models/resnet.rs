@@ -1,15 +1,15 @@
-//! ResNet, from one normalized photo to its logits.
+//! ResNet, from normalized photos to their logits.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use image::imageops::crop_imm;
 use quantlane_example_pipelines::classify::{Pixels, Preprocess, default_calibration};
 use quantlane_example_pipelines::hub::Source;
 use quantlane_example_support::photo::SAMPLES;
 
+use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::harness::Contender;
-use crate::onnx::Graph;
 use crate::ways;
 
 const CLASSES: usize = 1000;
@@ -18,6 +18,7 @@ const CLASSES: usize = 1000;
 pub struct ResNet {
     architecture: &'static str,
     graphs: Graphs,
+    photos: usize,
 }
 
 macro_rules! resnet {
@@ -26,8 +27,10 @@ macro_rules! resnet {
             architecture: $name,
             graphs: Graphs {
                 float: concat!($name, "-f32"),
-                peers: &[("onnxruntime", &[concat!($name, "-int8")])],
+                onnxruntime: &[concat!($name, "-int8")],
+                openvino: concat!($name, "-nncf"),
             },
+            photos: 1,
         }
     };
 }
@@ -36,30 +39,61 @@ pub const RESNET18: ResNet = resnet!("resnet18");
 pub const RESNET50: ResNet = resnet!("resnet50");
 
 impl ResNet {
+    /// The same model, on two crops of each embedded photo.
+    pub fn batched(self) -> Self {
+        Self {
+            photos: 2 * SAMPLES.len(),
+            ..self
+        }
+    }
+
     fn weights(self) -> Result<PathBuf> {
         Source::resolve(&format!("timm/{}.a1_in1k", self.architecture))?.file("model.safetensors")
     }
-}
 
-/// Both sides calibrate on crops of this photo among others, so agreement on it shows that they
-/// run the same model, not how accurate they are.
-fn photo() -> Result<Pixels> {
-    Ok(Preprocess::default().apply(&SAMPLES[0].decode()?))
+    /// Each embedded photo whole, and then the middle of each, for as many as the batch takes.
+    ///
+    /// Every side calibrates on crops of these photos, so agreement on them shows that they run
+    /// the same model, and flatters them all.
+    fn pixels(self) -> Result<Pixels> {
+        let crop = |at: usize| {
+            let mut photo = SAMPLES[at % SAMPLES.len()].decode()?;
+            if at >= SAMPLES.len() {
+                let (width, height) = photo.dimensions();
+                let (left, top) = (width / 10, height / 10);
+                photo = crop_imm(&photo, left, top, width - 2 * left, height - 2 * top).to_image();
+            }
+            anyhow::Ok(Preprocess::default().apply(&photo))
+        };
+        let mut batch = crop(0)?;
+        for at in 1..self.photos {
+            batch.values.extend(crop(at)?.values);
+            batch.shape[0] += 1;
+        }
+        Ok(batch)
+    }
 }
 
 impl Workload for ResNet {
     // Logits reach about 10, and only the order of the sums differs.
     const F32_TOLERANCE: f32 = 1e-4;
-    // These logits share a large offset, which makes even a poor answer's cosine high.
-    const MIN_COSINE: f64 = 0.999;
     const CLASSIFIES: bool = true;
+
+    fn min_cosine(self) -> f64 {
+        // These logits share a large offset, which makes even a poor answer's cosine high. Some
+        // of a batch's crops are harder than the single photo.
+        if self.photos == 1 { 0.999 } else { 0.995 }
+    }
 
     fn op(self) -> &'static str {
         self.architecture
     }
 
     fn case(self) -> String {
-        "1 photo".into()
+        match self.photos {
+            1 => "1 photo".into(),
+            photos => format!("{photos} photos"),
+        }
     }
 
     fn in_candle(self) -> Result<Ours> {
@@ -67,7 +101,7 @@ impl Workload for ResNet {
 
         let float = ResNet::load(&self.weights()?)?;
         let int8 = QResNet::quantize(&float, default_calibration(&Preprocess::default()))?;
-        let x = [input(photo()?)?];
+        let x = [input(self.pixels()?)?];
         Ok(Ours {
             int8: ways::candle("quantlane", &x, move |[x]| Ok(int8.forward(x)?))?,
             float: ways::candle("f32", &x, move |[x]| Ok(float.forward(x)?))?,
@@ -79,7 +113,7 @@ impl Workload for ResNet {
 
         let float = ResNet::load(&self.weights()?)?;
         let int8 = QResNet::quantize(&float, default_calibration(&Preprocess::default()))?;
-        let x = input(photo()?);
+        let x = input(self.pixels()?);
         Ok(Ours {
             int8: ways::burn("quantlane", &x, move |x| Ok(int8.forward(x)?))?,
             float: ways::burn("f32", &x, move |x| Ok(float.forward(x)))?,
@@ -90,10 +124,12 @@ impl Workload for ResNet {
         self.graphs
     }
 
-    fn in_onnxruntime(self, graph: &'static str, threads: usize) -> Result<Contender> {
-        let Pixels { values, shape } = photo()?;
-        Graph::load(graph, threads)?
-            .input("x", &shape, &values)?
-            .contender::<f32>(&[1, CLASSES])
+    fn feed(self) -> Result<Feed> {
+        let Pixels { values, shape } = self.pixels()?;
+        Ok(Feed {
+            inputs: vec![("x", Values::F32(values))],
+            shape: shape.to_vec(),
+            outputs: CLASSES,
+        })
     }
 }
