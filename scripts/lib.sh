@@ -51,6 +51,39 @@ need_conda() {
     echo "$*" >"$dir/requirements"
 }
 
+# Usage: need_unpacked NAME RELEASE PACKAGE...
+# Keeps those packages of a Debian release, and all that they depend on, unpacked in $TOOLS/NAME.
+# Nothing is installed, so the release need not be the host's and a kernel never reaches /boot.
+need_unpacked() {
+    local dir=$TOOLS/$1
+    shift
+    [[ $(cat "$dir/requirements" 2>/dev/null) == "$*" ]] && return
+    command -v apt-get >/dev/null || die "needs apt, to fetch from Debian $1: ${*:2}"
+    need_packages debian-archive-keyring
+    local mirror package packages state=$dir/apt
+    # shellcheck disable=SC2016 # apt expands this
+    mirror=${QUANTLANE_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
+    [[ $mirror ]] || die "apt knows no Debian mirror: run apt-get update, or set QUANTLANE_DEBIAN_MIRROR"
+
+    echo "Unpacking from Debian $1 into $dir: ${*:2}" >&2
+    rm -rf "$dir"
+    mkdir -p "$state/lists/partial"
+    touch "$state/status"
+    echo "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" \
+        >"$state/sources.list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$state/lists" -o "Dir::State::Status=$state/status"
+        -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update --error-on=any >&2
+    packages=$("${apt[@]}" install --simulate --no-install-recommends "${@:2}" | awk '$1 == "Inst" { print $2 }')
+    (cd "$state" && xargs "${apt[@]}" download <<<"$packages") >&2
+    for package in "$state"/*.deb; do
+        dpkg-deb --extract "$package" "$dir"
+    done
+    rm -rf "$state"
+    echo "$*" >"$dir/requirements"
+}
+
 # Usage: cross_cargo TARGET SUBCOMMAND ARGUMENT...
 # Runs cargo for another target. Where rustup cannot supply the target's standard library,
 # conda-forge's compiler builds it from source.
