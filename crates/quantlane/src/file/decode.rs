@@ -8,23 +8,25 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest};
-use super::{Entry, Layer, ModelFile, OP, malformed};
-use crate::error::{Result, bail};
-use crate::quantized::is_scale;
-use crate::{Activation, Conv2dOptions, Error, LayerOptions, QParams, QWeights};
+use crate::activation::Activation;
+use crate::conv::window::Conv2dOptions;
+use crate::error::{Error, Result, bail};
+use crate::layers::{LayerOptions, QWeights};
+use crate::quantized::{QParams, is_scale};
 
 /// The limit that safetensors sets.
 const MAX_HEADER: u64 = 100_000_000;
 
-pub(super) fn file(bytes: &[u8]) -> Result<ModelFile> {
-    let (header, data) = split(bytes)?;
+pub(super) fn parse_entries(bytes: &[u8]) -> Result<Entries> {
+    let (header, data) = split_header(bytes)?;
     let manifest = manifest(&header)?;
     let mut tensors = Tensors {
         unread: header.tensors().into_iter().collect(),
         data,
     };
-    let mut file = ModelFile::new();
+    let mut entries = Entries::default();
     for (name, description) in manifest.entries {
         let description = Description::deserialize(description).map_err(|cause| {
             malformed(format_args!(
@@ -32,20 +34,21 @@ pub(super) fn file(bytes: &[u8]) -> Result<ModelFile> {
             ))
         })?;
         let entry = tensors.entry(&name, description)?;
-        file.insert(&name, entry)
+        entries
+            .insert(&name, entry)
             .map_err(|cause| malformed(cause.message()))?;
     }
     if let Some(name) = tensors.unread.keys().next() {
         bail!(Format, OP, "tensor `{name}` belongs to no entry");
     }
-    Ok(file)
+    Ok(entries)
 }
 
 /// The header, and the data that it covers exactly.
 ///
 /// `SafeTensors::read_metadata` would do, but it does not say that a file is truncated, and its
 /// sum of the lengths can overflow.
-fn split(bytes: &[u8]) -> Result<(Metadata, &[u8])> {
+fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8])> {
     let Some((len, rest)) = bytes.split_first_chunk() else {
         bail!(
             Format,
@@ -177,7 +180,7 @@ impl<'a> Tensors<'a> {
         rank: usize,
         encoding: Encoding,
         activation: Function,
-    ) -> Result<Layer> {
+    ) -> Result<StoredLayer> {
         let weight = match encoding {
             Encoding::I8 => self.take(name, schema::WEIGHT, &[Dtype::I8])?,
         };
@@ -205,7 +208,7 @@ impl<'a> Tensors<'a> {
             input: self.optional_params(name, schema::INPUT)?,
             output: self.optional_params(name, schema::OUTPUT)?,
         };
-        Ok(Layer { weights, options })
+        Ok(StoredLayer { weights, options })
     }
 
     fn optional_params(&mut self, name: &str, suffixes: [&str; 2]) -> Result<Option<QParams>> {
@@ -235,7 +238,7 @@ impl<'a> Tensors<'a> {
         name: &str,
         suffix: &str,
         shape: &[usize],
-        (holds, rule): Rule,
+        (holds, rule): ValueRule,
     ) -> Result<Vec<f32>> {
         let tensor = self.take(name, suffix, &[Dtype::F32])?;
         tensor.check_shape(shape)?;
@@ -249,7 +252,7 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    fn take(&mut self, name: &str, suffix: &str, dtypes: &[Dtype]) -> Result<Tensor<'a>> {
+    fn take(&mut self, name: &str, suffix: &str, dtypes: &[Dtype]) -> Result<ParsedTensor<'a>> {
         let name = format!("{name}{suffix}");
         let Some(info) = self.unread.remove(&name) else {
             bail!(
@@ -259,7 +262,7 @@ impl<'a> Tensors<'a> {
             );
         };
         let (start, end) = info.data_offsets;
-        let tensor = Tensor {
+        let tensor = ParsedTensor {
             name,
             dtype: info.dtype,
             shape: &info.shape,
@@ -274,19 +277,19 @@ impl<'a> Tensors<'a> {
 }
 
 /// A test that each value must pass, and its wording.
-type Rule = (fn(f32) -> bool, &'static str);
-const SCALE: Rule = (is_scale, "finite, positive and normal");
-const FINITE: Rule = (f32::is_finite, "finite");
+type ValueRule = (fn(f32) -> bool, &'static str);
+const SCALE: ValueRule = (is_scale, "finite, positive and normal");
+const FINITE: ValueRule = (f32::is_finite, "finite");
 
 /// Parsing the header has checked that `bytes` fits `dtype` and `shape`.
-struct Tensor<'a> {
+struct ParsedTensor<'a> {
     name: String,
     dtype: Dtype,
     shape: &'a [usize],
     bytes: &'a [u8],
 }
 
-impl Tensor<'_> {
+impl ParsedTensor<'_> {
     fn floats(&self) -> Vec<f32> {
         let (words, _) = self.bytes.as_chunks();
         words.iter().map(|&word| f32::from_le_bytes(word)).collect()

@@ -1,19 +1,19 @@
 //! From entries to bytes.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use safetensors::Dtype;
 
+use super::entries::{Entries, Entry, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest};
-use super::{Entry, Layer, malformed};
+use crate::activation::Activation;
 use crate::error::Result;
-use crate::{Activation, CodeType, QParams};
+use crate::quantized::{CodeType, QParams};
 
-pub(super) fn file(entries: &BTreeMap<String, Entry>) -> Result<Vec<u8>> {
+pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<u8>> {
     let mut tensors = Vec::new();
     let describe = |(name, entry): (&String, _)| {
-        let (description, parts) = Parts::of(entry);
+        let (description, parts) = EntryTensors::of(entry);
         tensors.extend(
             parts
                 .0
@@ -34,9 +34,9 @@ pub(super) fn file(entries: &BTreeMap<String, Entry>) -> Result<Vec<u8>> {
 }
 
 /// One entry's tensors, by suffix.
-struct Parts<'a>(Vec<(&'static str, Tensor<'a>)>);
+struct EntryTensors<'a>(Vec<(&'static str, EncodedTensor<'a>)>);
 
-impl<'a> Parts<'a> {
+impl<'a> EntryTensors<'a> {
     fn of(entry: &'a Entry) -> (Description, Self) {
         let mut parts = Self(Vec::new());
         let description = match entry {
@@ -69,7 +69,7 @@ impl<'a> Parts<'a> {
     }
 
     /// Adds the layer's tensors, and returns its activation.
-    fn layer(&mut self, Layer { weights, options }: &'a Layer) -> Function {
+    fn layer(&mut self, StoredLayer { weights, options }: &'a StoredLayer) -> Function {
         let (shape, codes) = (
             weights.shape(),
             bytemuck::cast_slice::<_, u8>(weights.codes()),
@@ -132,7 +132,7 @@ impl<'a> Parts<'a> {
         let (shape, bytes) = (shape.to_vec(), bytes.into());
         self.0.push((
             suffix,
-            Tensor {
+            EncodedTensor {
                 dtype,
                 shape,
                 bytes,
@@ -141,13 +141,13 @@ impl<'a> Parts<'a> {
     }
 }
 
-struct Tensor<'a> {
+struct EncodedTensor<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
     bytes: Cow<'a, [u8]>,
 }
 
-impl safetensors::View for Tensor<'_> {
+impl safetensors::View for EncodedTensor<'_> {
     fn dtype(&self) -> Dtype {
         self.dtype
     }

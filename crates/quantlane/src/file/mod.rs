@@ -3,22 +3,22 @@
 mod decode;
 mod disk;
 mod encode;
+mod entries;
 mod schema;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use crate::array::Array;
 use crate::buffer::zeroed;
-use crate::error::{Result, bail, error};
-use crate::layout::Layout;
-use crate::{
-    Array, Context, Conv2dOptions, Error, ErrorKind, LayerOptions, QConv2d, QLinear, QParams,
-    QWeights, View, ViewMut, strided,
-};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::layers::{QConv2d, QLinear};
+use crate::quantized::QParams;
+use crate::strided;
+use crate::view::{View, ViewMut};
+use entries::{Entries, Entry, OP, StoredLayer};
 use schema::Kind;
-
-const OP: &str = "ModelFile";
 
 /// Named layers, quantization parameters, f32 tensors and texts that save as one safetensors file.
 ///
@@ -42,42 +42,7 @@ const OP: &str = "ModelFile";
 /// ```
 #[derive(Clone, Default)]
 pub struct ModelFile {
-    entries: BTreeMap<String, Entry>,
-    /// The tensor names that the entries use or reserve.
-    taken: BTreeSet<String>,
-}
-
-#[derive(Clone)]
-enum Entry {
-    Linear(Layer),
-    Conv2d(Layer, Conv2dOptions),
-    Params(QParams),
-    /// Row-major.
-    Tensor(Array<f32>),
-    Text(String),
-}
-
-#[derive(Clone)]
-struct Layer {
-    weights: QWeights,
-    options: LayerOptions,
-}
-
-impl Entry {
-    fn tensor(data: Vec<f32>, shape: &[usize]) -> Result<Self> {
-        let layout = Layout::covering(OP, data.len(), shape)?;
-        Ok(Self::Tensor(Array::from_parts(data, layout)))
-    }
-
-    fn kind(&self) -> Kind {
-        match self {
-            Self::Linear(_) => Kind::Linear,
-            Self::Conv2d(..) => Kind::Conv2d,
-            Self::Params(_) => Kind::Params,
-            Self::Tensor(_) => Kind::Tensor,
-            Self::Text(_) => Kind::Text,
-        }
-    }
+    entries: Entries,
 }
 
 impl ModelFile {
@@ -109,7 +74,7 @@ impl ModelFile {
     /// [`Format`](ErrorKind::Format), naming the tensor or the cause, if the bytes are truncated,
     /// were not written in this format, have a newer version, or hold an unusable entry.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode::file(bytes)
+        decode::parse_entries(bytes).map(|entries| Self { entries })
     }
 
     /// Writes the file to `path`, replacing an old one only once the new one is whole and on disk.
@@ -135,7 +100,7 @@ impl ModelFile {
     /// # Errors
     /// [`Format`](ErrorKind::Format) if the names overflow the 100 MB header of safetensors.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode::file(&self.entries)
+        encode::serialize_entries(&self.entries)
     }
 
     /// Adds a linear layer, with its options.
@@ -144,7 +109,8 @@ impl ModelFile {
     /// [`Argument`](ErrorKind::Argument) if `name`, or the name of one of its tensors, is taken.
     pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
         let (weights, options) = (layer.to_weights(), layer.options());
-        self.insert(name, Entry::Linear(Layer { weights, options }))
+        self.entries
+            .insert(name, Entry::Linear(StoredLayer { weights, options }))
     }
 
     /// Adds a convolution layer, with its options.
@@ -153,9 +119,9 @@ impl ModelFile {
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
         let (weights, options) = (layer.to_weights(), layer.options());
-        self.insert(
+        self.entries.insert(
             name,
-            Entry::Conv2d(Layer { weights, options }, layer.conv_options()),
+            Entry::Conv2d(StoredLayer { weights, options }, layer.conv_options()),
         )
     }
 
@@ -164,7 +130,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_params(&mut self, name: &str, params: QParams) -> Result<()> {
-        self.insert(name, Entry::Params(params))
+        self.entries.insert(name, Entry::Params(params))
     }
 
     /// Adds a copy of `tensor`, such as an embedding table.
@@ -176,7 +142,8 @@ impl ModelFile {
         let mut data = zeroed(OP, tensor.parts().1.len())?;
         let mut out = ViewMut::new(&mut data, tensor.shape())?;
         strided::copy(&Context::PORTABLE, OP, tensor.source(), &mut out)?;
-        self.insert(name, Entry::tensor(data, tensor.shape())?)
+        self.entries
+            .insert(name, Entry::tensor(data, tensor.shape())?)
     }
 
     /// Adds a text, such as a tokenizer or the names of classes.
@@ -184,7 +151,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_text(&mut self, name: &str, text: &str) -> Result<()> {
-        self.insert(name, Entry::Text(text.to_owned()))
+        self.entries.insert(name, Entry::Text(text.to_owned()))
     }
 
     /// The linear layer called `name`, packed for the instruction set of `cx`.
@@ -194,7 +161,7 @@ impl ModelFile {
     /// otherwise as [`QLinear::new`].
     pub fn linear(&self, cx: &Context, name: &str) -> Result<QLinear> {
         let Some(Entry::Linear(layer)) = self.entries.get(name) else {
-            return Err(self.lacks(name, Kind::Linear));
+            return Err(self.entries.lacks(name, Kind::Linear));
         };
         QLinear::new(cx, &layer.weights)
             .and_then(|packed| packed.with_options(layer.options))
@@ -208,7 +175,7 @@ impl ModelFile {
     /// otherwise as [`QConv2d::new`].
     pub fn conv2d(&self, cx: &Context, name: &str) -> Result<QConv2d> {
         let Some(Entry::Conv2d(layer, window)) = self.entries.get(name) else {
-            return Err(self.lacks(name, Kind::Conv2d));
+            return Err(self.entries.lacks(name, Kind::Conv2d));
         };
         QConv2d::new(cx, &layer.weights, *window)
             .and_then(|packed| packed.with_options(layer.options))
@@ -222,7 +189,7 @@ impl ModelFile {
     pub fn params(&self, name: &str) -> Result<QParams> {
         match self.entries.get(name) {
             Some(Entry::Params(params)) => Ok(*params),
-            _ => Err(self.lacks(name, Kind::Params)),
+            _ => Err(self.entries.lacks(name, Kind::Params)),
         }
     }
 
@@ -233,7 +200,7 @@ impl ModelFile {
     pub fn tensor(&self, name: &str) -> Result<Array<f32>> {
         match self.entries.get(name) {
             Some(Entry::Tensor(tensor)) => Ok(tensor.clone()),
-            _ => Err(self.lacks(name, Kind::Tensor)),
+            _ => Err(self.entries.lacks(name, Kind::Tensor)),
         }
     }
 
@@ -244,44 +211,18 @@ impl ModelFile {
     pub fn text(&self, name: &str) -> Result<&str> {
         match self.entries.get(name) {
             Some(Entry::Text(text)) => Ok(text),
-            _ => Err(self.lacks(name, Kind::Text)),
+            _ => Err(self.entries.lacks(name, Kind::Text)),
         }
     }
 
     /// Whether an entry of any kind is called `name`.
     pub fn contains(&self, name: &str) -> bool {
-        self.entries.contains_key(name)
+        self.entries.get(name).is_some()
     }
 
     /// The names of the entries, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str)
-    }
-
-    fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
-        if self.contains(name) {
-            bail!(Argument, OP, "there is already an entry `{name}`");
-        }
-        let tensors = entry.kind().tensor_names(name);
-        let is_taken =
-            |tensor: &&String| self.taken.contains(*tensor) || *tensor == schema::RESERVED;
-        if let Some(tensor) = tensors.iter().find(is_taken) {
-            bail!(
-                Argument,
-                OP,
-                "entry `{name}` needs the tensor name `{tensor}`, which is taken"
-            );
-        }
-        self.taken.extend(tensors);
-        self.entries.insert(name.to_owned(), entry);
-        Ok(())
-    }
-
-    fn lacks(&self, name: &str, wanted: Kind) -> Error {
-        match self.entries.get(name).map(Entry::kind) {
-            Some(found) => malformed(format_args!("entry `{name}` is {found}, not {wanted}")),
-            None => malformed(format_args!("there is no entry `{name}`")),
-        }
+        self.entries.iter().map(|(name, _)| name.as_str())
     }
 }
 
@@ -294,10 +235,6 @@ impl fmt::Debug for ModelFile {
         write!(f, "{OP} ")?;
         f.debug_map().entries(kinds).finish()
     }
-}
-
-fn malformed(message: impl fmt::Display) -> Error {
-    error(ErrorKind::Format, OP, message)
 }
 
 fn about_entry(name: &str) -> impl Fn(Error) -> Error {
