@@ -10,14 +10,14 @@ use std::fmt;
 use std::path::Path;
 
 use crate::array::Array;
-use crate::buffer::zeroed;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::layers::{QConv2d, QLinear};
+use crate::norm::LayerNorm;
 use crate::quantized::QParams;
-use crate::strided;
-use crate::view::{View, ViewMut};
-use entries::{Entries, Entry, OP, StoredLayer};
+use crate::to_vec::to_vec;
+use crate::view::View;
+use entries::{Entries, Entry, OP, StoredLayer, malformed};
 use schema::Kind;
 
 /// Named layers, quantization parameters, f32 tensors and texts that save as one safetensors file.
@@ -125,6 +125,43 @@ impl ModelFile {
         )
     }
 
+    /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`. The last is
+    /// rounded to f32, as it is when the norm runs.
+    ///
+    /// ```
+    /// use quantlane::{Context, LayerNorm, ModelFile, View};
+    ///
+    /// let cx = Context::new()?;
+    /// let mut file = ModelFile::new();
+    /// file.insert_layer_norm("norm", &LayerNorm::new(&cx, &View::from(&[1.0, 2.0]), None, 3.0)?)?;
+    /// assert!(file.names().eq(["norm.bias", "norm.epsilon", "norm.weight"]));
+    ///
+    /// let y = file.layer_norm(&cx, "norm")?.forward(&cx, &View::from(&[1.0, 3.0]))?;
+    /// assert_eq!(y.into_vec(), [-0.5, 1.0]);
+    /// # Ok::<(), quantlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Argument`](ErrorKind::Argument) if any of the three names is taken. None is then added.
+    pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
+        let (names, norm) = (layer_norm_names(name), norm.parameters());
+        for name in &names {
+            self.entries.check_free(name, Kind::Tensor)?;
+        }
+        let vector = |values: &[f32]| {
+            let copy = to_vec(&Context::PORTABLE, OP, &values.into())?;
+            Entry::tensor(copy, &[values.len()])
+        };
+        let epsilon = [norm.epsilon as f32];
+        let tensors = [
+            vector(&norm.weight)?,
+            vector(&norm.bias)?,
+            vector(&epsilon)?,
+        ];
+        std::iter::zip(names, tensors)
+            .try_for_each(|(name, entry)| self.entries.insert(&name, entry))
+    }
+
     /// Adds a scale and a zero point, such as those of a residual sum.
     ///
     /// # Errors
@@ -139,9 +176,7 @@ impl ModelFile {
     /// As [`insert_linear`](Self::insert_linear), and [`Allocation`](ErrorKind::Allocation) if it
     /// is too large to copy.
     pub fn insert_tensor(&mut self, name: &str, tensor: &View<f32>) -> Result<()> {
-        let mut data = zeroed(OP, tensor.parts().1.len())?;
-        let mut out = ViewMut::new(&mut data, tensor.shape())?;
-        strided::copy(&Context::PORTABLE, OP, tensor.source(), &mut out)?;
+        let data = to_vec(&Context::PORTABLE, OP, tensor)?;
         self.entries
             .insert(name, Entry::tensor(data, tensor.shape())?)
     }
@@ -182,6 +217,28 @@ impl ModelFile {
             .map_err(about_entry(name))
     }
 
+    /// The layer norm called `name`.
+    ///
+    /// # Errors
+    /// [`Format`](ErrorKind::Format) if one of its three tensors is missing or `NAME.epsilon` is not
+    /// one number, and otherwise as [`LayerNorm::new`].
+    pub fn layer_norm(&self, cx: &Context, name: &str) -> Result<LayerNorm> {
+        let [weight, bias, epsilon] = layer_norm_names(name);
+        let [value] = self.tensor(&epsilon)?.into_vec()[..] else {
+            return Err(malformed(format_args!("{epsilon} is not one number")));
+        };
+        // Burn has no rank 0, and reads a scalar as one feature.
+        let vector = |name: &str| -> Result<View<f32>> {
+            let tensor = self.stored_tensor(name)?.view();
+            Ok(match tensor.shape() {
+                [] => View::from(tensor.parts().0),
+                _ => tensor,
+            })
+        };
+        LayerNorm::new(cx, &vector(&weight)?, Some(&vector(&bias)?), value.into())
+            .map_err(|cause| cause.about(format_args!("layer norm `{name}`")))
+    }
+
     /// The parameters called `name`.
     ///
     /// # Errors
@@ -198,10 +255,7 @@ impl ModelFile {
     /// # Errors
     /// As [`params`](Self::params).
     pub fn tensor(&self, name: &str) -> Result<Array<f32>> {
-        match self.entries.get(name) {
-            Some(Entry::Tensor(tensor)) => Ok(tensor.clone()),
-            _ => Err(self.entries.lacks(name, Kind::Tensor)),
-        }
+        self.stored_tensor(name).cloned()
     }
 
     /// The text called `name`.
@@ -224,6 +278,13 @@ impl ModelFile {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|(name, _)| name.as_str())
     }
+
+    fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
+        match self.entries.get(name) {
+            Some(Entry::Tensor(tensor)) => Ok(tensor),
+            _ => Err(self.entries.lacks(name, Kind::Tensor)),
+        }
+    }
 }
 
 impl fmt::Debug for ModelFile {
@@ -235,6 +296,10 @@ impl fmt::Debug for ModelFile {
         write!(f, "{OP} ")?;
         f.debug_map().entries(kinds).finish()
     }
+}
+
+fn layer_norm_names(name: &str) -> [String; 3] {
+    schema::LAYER_NORM.map(|suffix| format!("{name}{suffix}"))
 }
 
 fn about_entry(name: &str) -> impl Fn(Error) -> Error {

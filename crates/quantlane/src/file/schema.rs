@@ -24,6 +24,9 @@ pub(super) const INPUT: [&str; 2] = [".input_scale", ".input_zero_point"];
 pub(super) const OUTPUT: [&str; 2] = [".output_scale", ".output_zero_point"];
 pub(super) const PARAMS: [&str; 2] = [".scale", ".zero_point"];
 
+/// What follows a layer norm's name in the names of the three tensor entries that hold it.
+pub(super) const LAYER_NORM: [&str; 3] = [WEIGHT, BIAS, ".epsilon"];
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Manifest<D> {

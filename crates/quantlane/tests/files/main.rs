@@ -1,8 +1,10 @@
 //! What turns a float model into a stored quantized one: calibration and model files.
 
+mod adapter;
 mod calibration;
 mod disk;
 mod fixture;
+mod norm;
 mod refusals;
 mod round_trips;
 
