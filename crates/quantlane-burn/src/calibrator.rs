@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 use quantlane::{QParams, Result};
 
-use crate::operation::inspect;
+use crate::apply::inspect;
 
 /// Watches the values that pass one point of a model, and picks u8 parameters for them.
 ///

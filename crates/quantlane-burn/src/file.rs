@@ -6,8 +6,8 @@ use burn::tensor::{DType, Device, Tensor, TensorData};
 use quantlane::adapter::error;
 use quantlane::{ErrorKind, QParams, Result};
 
+use crate::apply::inspect;
 use crate::context::context;
-use crate::operation::inspect;
 use crate::{QConv2d, QLinear};
 
 const OP: &str = "ModelFile";

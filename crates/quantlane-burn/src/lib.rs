@@ -69,6 +69,7 @@
 //! - `rayon`: large operations use rayon's current pool. Without it they use one thread.
 //! - `simd`: affects only Burn's own operations.
 
+mod apply;
 mod calibrator;
 mod context;
 mod extension;
@@ -79,6 +80,7 @@ mod modules;
 mod operand;
 mod operation;
 mod ops;
+mod slot;
 
 pub use calibrator::Calibrator;
 pub use file::ModelFile;

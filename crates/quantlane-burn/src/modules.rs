@@ -2,8 +2,9 @@
 
 use burn::module::Module;
 use burn::tensor::Tensor;
+use quantlane::Result;
 
-use crate::{Rectify, Result, leaky_relu, relu};
+use crate::ops::relu::{Rectify, leaky_relu, relu};
 
 /// [`relu`] as a layer.
 ///

@@ -51,7 +51,7 @@ mod sealed {
 macro_rules! run {
     ($op:expr, $x:expr, |$cx:ident, $view:ident| $body:expr) => {{
         let (x, params) = $x.into_parts();
-        $crate::operation::apply_unary($op, &["x"], x, |$cx, x| match params {
+        $crate::apply::apply_unary($op, &["x"], x, |$cx, x| match params {
             None => {
                 let $view = x.view::<f32>()?;
                 $body

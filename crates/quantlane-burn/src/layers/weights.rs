@@ -4,7 +4,7 @@ use burn::tensor::{DType, FloatDType, Tensor};
 use burn_nn::BatchNorm;
 use quantlane::{QWeights, Result};
 
-use crate::operation::inspect;
+use crate::apply::inspect;
 
 /// Quantizes `weight`, whose axis 0 is the output channel.
 pub(super) fn quantize<const D: usize>(

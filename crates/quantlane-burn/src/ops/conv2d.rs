@@ -3,8 +3,8 @@
 use burn::tensor::{Int, Tensor};
 use quantlane::{Conv2dOptions, Result, View};
 
+use crate::apply::apply_unary;
 use crate::context::context;
-use crate::operation::apply_unary;
 
 /// The weights and options of [`conv2d_integer`], packed once for many calls. Clones share them.
 #[derive(Clone, Debug)]

@@ -1,12 +1,19 @@
 //! The 4x4 interleave that feeds integer matrix products, and its inverse.
 
-use burn::tensor::Tensor;
+use burn::backend::autodiff::checkpoint::base::Checkpointer;
+use burn::backend::autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn::backend::autodiff::grads::Gradients;
+use burn::backend::autodiff::ops::{Backward, Ops, unary};
+use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::kind::Basic;
+use burn::tensor::{Shape, Tensor};
 use quantlane::{Context, Result};
 
-use crate::gradient::Rule;
+use crate::apply::apply;
+use crate::gradient::{Differentiable, Rule, Slots, Step};
 use crate::operand::{Element, Operand};
-use crate::operation::{Operation, Rest, apply};
+use crate::operation::{Operation, replay};
+use crate::slot::Slot;
 
 /// Interleaves each four rows: `[.., m, k]` becomes `[.., ceil(m / 4), 4 * k]`, with
 /// `out[r / 4][4 * c + r % 4] = x[r][c]` and zeros for missing rows.
@@ -25,7 +32,7 @@ use crate::operation::{Operation, Rest, apply};
 /// # Errors
 /// [`Shape`](crate::ErrorKind::Shape) if `x` has fewer than two axes.
 pub fn interleave_4x4<const D: usize, K: Basic>(x: Tensor<D, K>) -> Result<Tensor<D, K>> {
-    apply(&Regroup::Interleave, x, Rest::None)
+    apply(&Regroup::Interleave, x, [])
 }
 
 /// Undoes [`interleave_4x4`] of a matrix that had `rows` rows. Its gradient is that interleave.
@@ -48,11 +55,11 @@ pub fn deinterleave_4x4<const D: usize, K: Basic>(
     x: Tensor<D, K>,
     rows: usize,
 ) -> Result<Tensor<D, K>> {
-    apply(&Regroup::Deinterleave { rows }, x, Rest::None)
+    apply(&Regroup::Deinterleave { rows }, x, [])
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Regroup {
+enum Regroup {
     Interleave,
     Deinterleave { rows: usize },
 }
@@ -85,7 +92,35 @@ impl Operation for Regroup {
         }
     }
 
-    fn gradient(&self) -> Option<Rule> {
-        Some(Rule::Regroup(*self))
+    fn gradient(&self) -> Option<&dyn Rule> {
+        Some(self)
+    }
+}
+
+impl Differentiable for Regroup {
+    fn step<C: CheckpointStrategy>(&self, operands: &Slots<C>) -> Option<Step> {
+        let [Slot::Float(x), ..] = operands else {
+            return None;
+        };
+        let prep = RegroupBackward(*self, x.shape()).prepare::<C>([x.node()]);
+        Some(Box::new(|y| prep.compute_bound().stateless(y)))
+    }
+}
+
+/// An interleave or its inverse, and the shape of its input.
+#[derive(Debug)]
+struct RegroupBackward(Regroup, Shape);
+
+impl Backward<Flex, 1> for RegroupBackward {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), 1>, grads: &mut Gradients, _: &mut Checkpointer) {
+        let inverse = match self {
+            Self(Regroup::Interleave, shape) => Regroup::Deinterleave {
+                rows: shape[shape.len() - 2],
+            },
+            Self(Regroup::Deinterleave { .. }, _) => Regroup::Interleave,
+        };
+        unary::<Flex, _>(ops.parents, ops.node, grads, |grad| replay(&inverse, grad));
     }
 }

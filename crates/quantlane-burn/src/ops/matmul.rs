@@ -3,8 +3,8 @@
 use burn::tensor::{Int, Tensor};
 use quantlane::{Result, View};
 
+use crate::apply::apply_unary;
 use crate::context::context;
-use crate::operation::apply_unary;
 
 /// The right operand of [`matmul_integer`], packed once for many products. Clones share it.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! The operations: in each file, the public functions and the `Operation` behind them.
+//! The operations: in each file, the public functions, what runs them, and any backward pass.
 
 pub(crate) mod conv2d;
 pub(crate) mod interleave;

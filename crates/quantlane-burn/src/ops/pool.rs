@@ -3,7 +3,7 @@
 use burn::tensor::{Int, Tensor};
 use quantlane::{Pool2dOptions, Quantized, Result};
 
-use crate::operation::apply_unary;
+use crate::apply::apply_unary;
 
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
 /// of `x`, and is [channels-last](crate#layers).

@@ -3,8 +3,9 @@
 use burn::tensor::{Int, Tensor};
 use quantlane::{CodeType, Context, Quantization, Quantized, Result};
 
+use crate::apply::apply;
 use crate::operand::{Operand, with_element};
-use crate::operation::{Operation, Rest, apply};
+use crate::operation::Operation;
 
 /// `clamp(round(x / scale) + zero_point)`, by true division, with ties to even. NaN gives the zero
 /// point.
@@ -28,7 +29,7 @@ pub fn quantize<const D: usize, P: Quantization>(
     params: P,
 ) -> Result<Quantized<Tensor<D, Int>, P>> {
     let op = Quantize(params);
-    Ok(Quantized::new(apply(&op, x, Rest::None)?, op.0))
+    Ok(Quantized::new(apply(&op, x, [])?, op.0))
 }
 
 /// `(code - zero_point) * scale`, as f32.
@@ -49,7 +50,7 @@ pub fn quantize<const D: usize, P: Quantization>(
 pub fn dequantize<const D: usize, P: Quantization>(
     x: Quantized<Tensor<D, Int>, P>,
 ) -> Result<Tensor<D>> {
-    apply(&Dequantize(x.params().clone()), x.into_codes(), Rest::None)
+    apply(&Dequantize(x.params().clone()), x.into_codes(), [])
 }
 
 struct Quantize<P>(P);

@@ -3,8 +3,9 @@
 use burn::tensor::{Int, Tensor};
 use quantlane::{Activation, Context, QParams, Quantized, Result};
 
+use crate::apply::apply;
 use crate::operand::{Operand, with_element};
-use crate::operation::{Operation, Rest, apply};
+use crate::operation::Operation;
 
 /// `activation(a + b)`, requantized to `output`. Axes of length 1 broadcast, on both sides.
 /// [`quantlane::quantized_add`] gives the arithmetic.
@@ -74,7 +75,7 @@ fn sum<const D: usize>(
         output,
         activation,
     };
-    let b = Rest::One(b.into_codes().into_dispatch());
+    let b = [b.into_codes().into_dispatch()];
     Ok(Quantized::new(apply(&op, a.into_codes(), b)?, output))
 }
 

@@ -1,12 +1,23 @@
 //! ReLU and leaky ReLU.
 
+use burn::backend::Flex;
+use burn::backend::autodiff::NodeId;
+use burn::backend::autodiff::checkpoint::base::Checkpointer;
+use burn::backend::autodiff::checkpoint::retro_forward::RetroForward;
+use burn::backend::autodiff::checkpoint::state::BackwardStates;
+use burn::backend::autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn::backend::autodiff::grads::Gradients;
+use burn::backend::autodiff::ops::{Backward, Ops, OpsKind, unary};
+use burn::backend::ops::{BoolTensorOps, FloatTensorOps};
 use burn::tensor::kind::Numeric;
-use burn::tensor::{Int, Tensor};
+use burn::tensor::{BoolStore, Int, Tensor};
 use quantlane::{Context, Quantization, Quantized, Result, bf16, f16};
 
-use crate::gradient::Rule;
+use crate::apply::{apply, apply_inplace};
+use crate::gradient::{Differentiable, Rule, Slots, Step};
 use crate::operand::{Operand, with_element};
-use crate::operation::{Operation, Rest, apply, apply_inplace};
+use crate::operation::{Operation, replay};
+use crate::slot::Slot;
 
 /// `x < 0 ? 0 : x`. NaN stays NaN, and `-0` stays `-0`. Quantized codes are raised to their zero
 /// point. The gradient is 1 where `x > 0`, and 0 elsewhere.
@@ -73,7 +84,7 @@ pub fn relu_inplace<T: Rectify>(x: &mut T) -> Result<()> {
 /// # Errors
 /// [`Argument`](crate::ErrorKind::Argument) if the rounded slope is not finite.
 pub fn leaky_relu<const D: usize>(x: Tensor<D>, slope: f64) -> Result<Tensor<D>> {
-    apply(&Rectifier::Leaky(slope), x, Rest::None)
+    apply(&Rectifier::Leaky(slope), x, [])
 }
 
 /// Replaces `x` with its [`leaky_relu`].
@@ -92,7 +103,7 @@ pub fn leaky_relu<const D: usize>(x: Tensor<D>, slope: f64) -> Result<Tensor<D>>
 /// # Errors
 /// As [`leaky_relu`], leaving `x` unchanged.
 pub fn leaky_relu_inplace<const D: usize>(x: &mut Tensor<D>, slope: f64) -> Result<()> {
-    apply_inplace(&Rectifier::Leaky(slope), x, Rest::None)
+    apply_inplace(&Rectifier::Leaky(slope), x, [])
 }
 
 /// What [`relu`] takes: a float or integer tensor, or [`Quantized`] codes. Sealed.
@@ -103,41 +114,41 @@ impl<const D: usize, P: Quantization> Rectify for Quantized<Tensor<D, Int>, P> {
 
 mod sealed {
     pub trait Sealed: Sized {
-        fn rectified(self) -> crate::Result<Self>;
-        fn rectify(&mut self) -> crate::Result<()>;
+        fn rectified(self) -> quantlane::Result<Self>;
+        fn rectify(&mut self) -> quantlane::Result<()>;
     }
 }
 
 impl<const D: usize, K: Numeric> sealed::Sealed for Tensor<D, K> {
     fn rectified(self) -> Result<Self> {
-        apply(&Rectifier::Plain, self, Rest::None)
+        apply(&Rectifier::Plain, self, [])
     }
 
     fn rectify(&mut self) -> Result<()> {
-        apply_inplace(&Rectifier::Plain, self, Rest::None)
+        apply_inplace(&Rectifier::Plain, self, [])
     }
 }
 
 impl<const D: usize, P: Quantization> sealed::Sealed for Quantized<Tensor<D, Int>, P> {
     fn rectified(self) -> Result<Self> {
         let op = Floor(self.params().clone());
-        self.try_map(|codes| apply(&op, codes, Rest::None))
+        self.try_map(|codes| apply(&op, codes, []))
     }
 
     fn rectify(&mut self) -> Result<()> {
         let op = Floor(self.params().clone());
-        apply_inplace(&op, self.codes_mut(), Rest::None)
+        apply_inplace(&op, self.codes_mut(), [])
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Rectifier {
+enum Rectifier {
     Plain,
     Leaky(f64),
 }
 
 impl Rectifier {
-    pub(crate) fn slope(self) -> f64 {
+    fn slope(self) -> f64 {
         match self {
             Self::Plain => 0.0,
             Self::Leaky(slope) => slope,
@@ -170,8 +181,53 @@ impl Operation for Rectifier {
         }
     }
 
-    fn gradient(&self) -> Option<Rule> {
-        Some(Rule::Rectifier(*self))
+    fn gradient(&self) -> Option<&dyn Rule> {
+        Some(self)
+    }
+}
+
+impl Differentiable for Rectifier {
+    fn step<C: CheckpointStrategy>(&self, operands: &Slots<C>) -> Option<Step> {
+        let [Slot::Float(x), ..] = operands else {
+            return None;
+        };
+        // As cheap to recompute as to store, so checkpointing may drop the result.
+        let prep = self.prepare::<C>([x.node()]).memory_bound();
+        let prep = prep.retro_forward(Recompute(*self, x.id())).parents([x]);
+        let OpsKind::Tracked(mut prep) = prep.stateful() else {
+            return None;
+        };
+        let input = prep.checkpoint(x);
+        Some(Box::new(move |y| prep.finish(input, y)))
+    }
+}
+
+/// A rectifier and its input.
+#[derive(Debug)]
+struct Recompute(Rectifier, NodeId);
+
+impl RetroForward for Recompute {
+    fn forward(&self, states: &mut BackwardStates, output: NodeId) {
+        let x = states.get_state(&self.1);
+        states.save(output, replay(&self.0, x));
+    }
+}
+
+impl Backward<Flex, 1> for Rectifier {
+    type State = NodeId;
+
+    fn backward(self, ops: Ops<NodeId, 1>, grads: &mut Gradients, saved: &mut Checkpointer) {
+        let x = saved.retrieve_node_output(ops.state);
+        let positive = Flex::float_greater_elem(x, 0.into(), BoolStore::Native);
+        unary::<Flex, _>(ops.parents, ops.node, grads, |grad| {
+            if self.slope() == 0.0 {
+                // Multiplying would turn an infinite gradient into NaN.
+                Flex::float_mask_fill(grad, Flex::bool_not(positive), 0.into())
+            } else {
+                let scaled = Flex::float_mul_scalar(grad.clone(), self.slope().into());
+                Flex::float_mask_where(scaled, positive, grad)
+            }
+        });
     }
 }
 

@@ -1,15 +1,23 @@
 //! Scatter of whole slices along one axis.
 
-use burn::backend::flex::FlexTensor;
+use burn::backend::autodiff::checkpoint::base::Checkpointer;
+use burn::backend::autodiff::checkpoint::strategy::CheckpointStrategy;
+use burn::backend::autodiff::grads::Gradients;
+use burn::backend::autodiff::ops::{Backward, Ops, binary};
+use burn::backend::flex::{FlexTensor, Layout};
+use burn::backend::ops::FloatTensorOps;
+use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::kind::Numeric;
-use burn::tensor::{Int, Tensor};
+use burn::tensor::{BoolStore, Bytes, DType, Int, Shape, Tensor, TensorData};
 use quantlane::adapter::{ScatterRoutes, scatter_routes};
 use quantlane::{Context, Index, Result, ScatterMode, View, bf16, f16};
 
+use crate::apply::{apply, apply_inplace};
 use crate::context::context;
-use crate::gradient::Rule;
+use crate::gradient::{Differentiable, Rule, Slots, Step};
 use crate::operand::{Operand, with_element};
-use crate::operation::{Operation, Rest, apply, apply_inplace};
+use crate::operation::Operation;
+use crate::slot::Slot;
 
 /// Sends slice `i` of `updates` along `dim` to slice `index[i]` of `x`. Slices that are not hit
 /// keep their values.
@@ -48,7 +56,7 @@ pub fn scatter<const D: usize, const DI: usize, K: Numeric>(
     updates: Tensor<D, K>,
     mode: ScatterMode,
 ) -> Result<Tensor<D, K>> {
-    let rest = Rest::Two(index.into_dispatch(), updates.into_dispatch());
+    let rest = [index.into_dispatch(), updates.into_dispatch()];
     apply(&Scatter { dim, mode }, x, rest)
 }
 
@@ -75,7 +83,7 @@ pub fn scatter_inplace<const D: usize, const DI: usize, K: Numeric>(
     updates: Tensor<D, K>,
     mode: ScatterMode,
 ) -> Result<()> {
-    let rest = Rest::Two(index.into_dispatch(), updates.into_dispatch());
+    let rest = [index.into_dispatch(), updates.into_dispatch()];
     apply_inplace(&Scatter { dim, mode }, x, rest)
 }
 
@@ -90,14 +98,14 @@ macro_rules! with_index {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Scatter {
-    pub(crate) dim: usize,
-    pub(crate) mode: ScatterMode,
+struct Scatter {
+    dim: usize,
+    mode: ScatterMode,
 }
 
 impl Scatter {
     /// Where `index` sends each update, along an axis of `len` slices.
-    pub(crate) fn routes(self, mut index: FlexTensor, len: usize) -> Result<ScatterRoutes> {
+    fn routes(self, mut index: FlexTensor, len: usize) -> Result<ScatterRoutes> {
         let index = Operand {
             op: self.names().0,
             name: "index",
@@ -135,7 +143,82 @@ impl Operation for Scatter {
         with_index!(index => self.run(cx, x, &index, updates))
     }
 
-    fn gradient(&self) -> Option<Rule> {
-        Some(Rule::Scatter(*self))
+    fn gradient(&self) -> Option<&dyn Rule> {
+        Some(self)
     }
+}
+
+impl Differentiable for Scatter {
+    fn step<C: CheckpointStrategy>(&self, operands: &Slots<C>) -> Option<Step> {
+        let [Slot::Float(x), Slot::Int(index), Slot::Float(updates)] = operands else {
+            return None;
+        };
+        let backward = ScatterBackward {
+            op: *self,
+            index: index.clone(),
+            updates: updates.shape(),
+        };
+        let prep = backward.prepare::<C>([x.node(), updates.node()]);
+        Some(Box::new(|y| prep.compute_bound().stateless(y)))
+    }
+}
+
+#[derive(Debug)]
+struct ScatterBackward {
+    op: Scatter,
+    index: FlexTensor,
+    updates: Shape,
+}
+
+impl ScatterBackward {
+    fn routes(&self, grad: &FlexTensor) -> ScatterRoutes {
+        let len = grad.layout().shape()[self.op.dim];
+        let routes = self.op.routes(self.index.clone(), len);
+        routes.expect("the forward pass accepted this index")
+    }
+
+    /// The old value of a slice that was hit reaches the result only in a sum.
+    fn of_x(&self, grad: FlexTensor) -> FlexTensor {
+        if self.op.mode == ScatterMode::Add || self.updates.contains(&0) {
+            return grad;
+        }
+        let mut hit = vec![0; grad.layout().shape()[self.op.dim]];
+        for slice in self.routes(&grad).slices {
+            hit[slice as usize] = 1;
+        }
+        zero_slices(grad, self.op.dim, hit)
+    }
+
+    /// An update gets the gradient of its slice, unless a later one overwrote it.
+    fn of_updates(&self, grad: FlexTensor) -> FlexTensor {
+        if self.updates.contains(&0) {
+            return FlexTensor::zeros(self.updates.clone(), grad.dtype());
+        }
+        let ScatterRoutes { slices, survives } = self.routes(&grad);
+        let slices = FlexTensor::from_data(TensorData::new(slices, [survives.len()]));
+        let grad = Flex::float_select(grad, self.op.dim, slices);
+        if !survives.contains(&0) {
+            return grad;
+        }
+        let overwritten = survives.into_iter().map(|survives| 1 - survives).collect();
+        zero_slices(grad, self.op.dim, overwritten)
+    }
+}
+
+impl Backward<Flex, 2> for ScatterBackward {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), 2>, grads: &mut Gradients, _: &mut Checkpointer) {
+        let (of_x, of_updates) = (|grad| self.of_x(grad), |grad| self.of_updates(grad));
+        binary::<Flex, _, _>(ops.parents, ops.node, grads, of_x, of_updates);
+    }
+}
+
+/// Zeroes each slice along `dim` whose flag is 1.
+fn zero_slices(grad: FlexTensor, dim: usize, flags: Vec<u8>) -> FlexTensor {
+    let strides = (0..grad.rank()).map(|axis| isize::from(axis == dim));
+    let layout = Layout::new(grad.shape(), strides.collect(), 0);
+    let dtype = DType::Bool(BoolStore::Native);
+    let mask = FlexTensor::new(Bytes::from_elems(flags), layout, dtype);
+    Flex::float_mask_fill(grad, mask, 0.into())
 }

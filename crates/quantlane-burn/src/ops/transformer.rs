@@ -1,10 +1,9 @@
 //! The float steps between a transformer's quantized layers.
 
 use burn::tensor::Tensor;
-use quantlane::{Context, Result};
+use quantlane::Result;
 
-use crate::operand::Operand;
-use crate::operation::{Operation, Rest, apply};
+use crate::apply::apply_kernel;
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`. For f32
 /// inference; unlike the built-in, it gives the same bits on every CPU.
@@ -30,10 +29,15 @@ pub fn layer_norm<const D: usize>(
     bias: Tensor<1>,
     epsilon: f64,
 ) -> Result<Tensor<D>> {
-    apply(
-        &LayerNorm(epsilon),
+    let rest = [weight.into_dispatch(), bias.into_dispatch()];
+    apply_kernel(
+        "layer_norm",
+        &["x", "weight", "bias"],
         x,
-        Rest::Two(weight.into_dispatch(), bias.into_dispatch()),
+        rest,
+        |cx, x, rest| {
+            quantlane::layer_norm(cx, &x.view()?, &rest[0].view()?, &rest[1].view()?, epsilon)
+        },
     )
 }
 
@@ -64,39 +68,15 @@ pub fn self_attention(
     heads: usize,
     lengths: &[usize],
 ) -> Result<Tensor<2>> {
-    apply(
-        &Attention { heads, lengths },
+    let rest = [k.into_dispatch(), v.into_dispatch()];
+    apply_kernel(
+        "self_attention",
+        &["q", "k", "v"],
         q,
-        Rest::Two(k.into_dispatch(), v.into_dispatch()),
+        rest,
+        |cx, q, rest| {
+            let (k, v) = (rest[0].view()?, rest[1].view()?);
+            quantlane::self_attention(cx, &q.view()?, &k, &v, heads, lengths)
+        },
     )
-}
-
-struct LayerNorm(f64);
-
-impl Operation for LayerNorm {
-    fn names(&self) -> (&'static str, &'static [&'static str]) {
-        ("layer_norm", &["x", "weight", "bias"])
-    }
-
-    fn forward(&self, cx: &Context, x: &mut Operand, rest: &[Operand]) -> Result<()> {
-        let y = quantlane::layer_norm(cx, &x.view()?, &rest[0].view()?, &rest[1].view()?, self.0);
-        y.map(|y| x.adopt(y))
-    }
-}
-
-struct Attention<'a> {
-    heads: usize,
-    lengths: &'a [usize],
-}
-
-impl Operation for Attention<'_> {
-    fn names(&self) -> (&'static str, &'static [&'static str]) {
-        ("self_attention", &["q", "k", "v"])
-    }
-
-    fn forward(&self, cx: &Context, q: &mut Operand, rest: &[Operand]) -> Result<()> {
-        let (k, v) = (rest[0].view()?, rest[1].view()?);
-        let y = quantlane::self_attention(cx, &q.view()?, &k, &v, self.heads, self.lengths);
-        y.map(|y| q.adopt(y))
-    }
 }

@@ -1,10 +1,10 @@
 //! Subtraction of u8 and i16, giving i16.
 
 use burn::tensor::{Int, Tensor};
-use quantlane::{Context, Overflow, Result};
+use quantlane::{Overflow, Result};
 
-use crate::operand::{Operand, with_element};
-use crate::operation::{Operation, Rest, apply};
+use crate::apply::apply_kernel;
+use crate::operand::with_element;
 
 /// `a - b` as i16, for any pairing of u8 and i16. Axes of length 1 broadcast, on both sides.
 ///
@@ -27,21 +27,11 @@ pub fn widening_sub<const D: usize>(
     b: Tensor<D, Int>,
     overflow: Overflow,
 ) -> Result<Tensor<D, Int>> {
-    apply(&WideningSub(overflow), a, Rest::One(b.into_dispatch()))
-}
-
-struct WideningSub(Overflow);
-
-impl Operation for WideningSub {
-    fn names(&self) -> (&'static str, &'static [&'static str]) {
-        ("widening_sub", &["a", "b"])
-    }
-
-    fn forward(&self, cx: &Context, a: &mut Operand, rest: &[Operand]) -> Result<()> {
+    let rest = [b.into_dispatch()];
+    apply_kernel("widening_sub", &["a", "b"], a, rest, |cx, a, rest| {
         let b = &rest[0];
-        let y = with_element!(a, A in [u8, i16] => with_element!(b, B in [u8, i16] => {
-            quantlane::widening_sub(cx, &a.view::<A>()?, &b.view::<B>()?, self.0)
-        }));
-        y.map(|y| a.adopt(y))
-    }
+        with_element!(a, A in [u8, i16] => with_element!(b, B in [u8, i16] => {
+            quantlane::widening_sub(cx, &a.view::<A>()?, &b.view::<B>()?, overflow)
+        }))
+    })
 }
