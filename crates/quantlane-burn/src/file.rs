@@ -8,7 +8,7 @@ use quantlane::{ErrorKind, QParams, Result};
 
 use crate::apply::inspect;
 use crate::context::context;
-use crate::{QConv2d, QLinear};
+use crate::layers::{LayerNorm, QConv2d, QLinear};
 
 const OP: &str = "ModelFile";
 
@@ -87,6 +87,14 @@ impl ModelFile {
         self.0.insert_conv2d(name, &layer.kernel)
     }
 
+    /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if any of those names is taken. None is then added.
+    pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
+        self.0.insert_layer_norm(name, &norm.kernel)
+    }
+
     /// Adds a scale and a zero point, such as those of a residual sum.
     ///
     /// # Errors
@@ -130,6 +138,16 @@ impl ModelFile {
     pub fn conv2d(&self, name: &str) -> Result<QConv2d> {
         let kernel = self.0.conv2d(&context()?, name)?;
         Ok(QConv2d { kernel })
+    }
+
+    /// The layer norm called `name`.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params), and as [`layer_norm`](crate::layer_norm) if its tensors do not
+    /// fit each other.
+    pub fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
+        let kernel = self.0.layer_norm(&context()?, name)?;
+        Ok(LayerNorm { kernel })
     }
 
     /// The parameters called `name`.

@@ -2,8 +2,8 @@
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::tensor::{Bytes, DType, Shape};
-use quantlane::adapter::error;
-use quantlane::{Array, Error, ErrorKind, Result, View, ViewMut};
+use quantlane::adapter::{FloatsOrCodes, error};
+use quantlane::{Array, Error, ErrorKind, QParams, Quantized, Result, View, ViewMut};
 use smallvec::SmallVec;
 
 /// An element type that both Burn and the kernels know.
@@ -25,6 +25,14 @@ impl Operand<'_> {
             return Err(self.wrong_dtype(&[T::dtype()]));
         }
         self.bits()
+    }
+
+    /// A layer's operand: u8 codes if it has `params`, and otherwise f32.
+    pub(crate) fn floats_or_codes(&self, params: Option<QParams>) -> Result<FloatsOrCodes<'_>> {
+        Ok(match params {
+            None => FloatsOrCodes::Floats(self.view()?),
+            Some(params) => FloatsOrCodes::Codes(Quantized::new(self.view()?, params)),
+        })
     }
 
     /// The elements, whatever their type, as a `T` of the same size.

@@ -3,8 +3,8 @@
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, DType, Layout, Shape, WithDType};
 use float8::F8E4M3;
-use quantlane::adapter::error;
-use quantlane::{Array, Element, Error, ErrorKind, Result, View, ViewMut};
+use quantlane::adapter::{FloatsOrCodes, error};
+use quantlane::{Array, Element, Error, ErrorKind, QParams, Quantized, Result, View, ViewMut};
 
 /// A tensor that an operation reads.
 #[derive(Clone, Copy)]
@@ -22,6 +22,14 @@ impl<'a> Operand<'a> {
                 .place
                 .wrong_dtype(self.storage, &[<T as WithDType>::DTYPE])),
         }
+    }
+
+    /// A layer's operand: u8 codes if it has `params`, and otherwise f32.
+    pub fn floats_or_codes(self, params: Option<QParams>) -> Result<FloatsOrCodes<'a>> {
+        Ok(match params {
+            None => FloatsOrCodes::Floats(self.view()?),
+            Some(params) => FloatsOrCodes::Codes(Quantized::new(self.view()?, params)),
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use quantlane::QParams;
 
 use crate::custom_op::inspect;
 use crate::error::to_candle;
+use crate::layers::{LayerNorm, QConv2d, QLinear};
 use crate::threads::with_context;
-use crate::{QConv2d, QLinear};
 
 const OP: &str = "ModelFile";
 
@@ -91,6 +91,16 @@ impl ModelFile {
         self.0.insert_conv2d(name, &layer.kernel).map_err(to_candle)
     }
 
+    /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if any of those names is taken. None is then added.
+    pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
+        self.0
+            .insert_layer_norm(name, &norm.kernel)
+            .map_err(to_candle)
+    }
+
     /// Adds a scale and a zero point, such as those of a residual sum.
     ///
     /// # Errors
@@ -134,6 +144,16 @@ impl ModelFile {
     pub fn conv2d(&self, name: &str) -> Result<QConv2d> {
         let kernel = with_context(|cx| self.0.conv2d(cx, name))?;
         Ok(QConv2d { kernel })
+    }
+
+    /// The layer norm called `name`.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params), and as [`layer_norm`](crate::layer_norm) if its tensors do not
+    /// fit each other.
+    pub fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
+        let kernel = with_context(|cx| self.0.layer_norm(cx, name))?;
+        Ok(LayerNorm { kernel })
     }
 
     /// The parameters called `name`.

@@ -2,7 +2,9 @@
 
 use candle_core::{Module, Result, Tensor};
 
-/// [`relu`](crate::relu) as a [`Module`].
+use crate::ops::relu::{leaky_relu, relu};
+
+/// [`relu`] as a [`Module`].
 ///
 /// ```
 /// use candle_core::{Device, Tensor};
@@ -24,11 +26,11 @@ impl Relu {
 
 impl Module for Relu {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        crate::relu(x)
+        relu(x)
     }
 }
 
-/// [`leaky_relu`](crate::leaky_relu) as a [`Module`].
+/// [`leaky_relu`] as a [`Module`].
 ///
 /// ```
 /// use candle_core::{Device, Tensor};
@@ -52,6 +54,6 @@ impl LeakyRelu {
 
 impl Module for LeakyRelu {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        crate::leaky_relu(x, self.slope)
+        leaky_relu(x, self.slope)
     }
 }

@@ -7,7 +7,9 @@ use burn_nn::{BatchNorm, PaddingConfig2d};
 use quantlane::adapter::error;
 use quantlane::{Conv2dOptions, ErrorKind, LayerOptions, QWeights, Quantized, Result};
 
-use super::{LayerInput, run, weights, with_output};
+use super::input::LayerInput;
+use super::run::{to_codes, to_floats};
+use super::weights::fold_and_quantize;
 use crate::context::context;
 
 const OP: &str = "QConv2d";
@@ -70,7 +72,7 @@ impl QConv2d {
             .with_groups(conv.groups);
         let bias = conv.bias.as_ref().map(Param::val);
         Self::from_weights(
-            &weights::quantize(OP, conv.weight.val(), bias, norm)?,
+            &fold_and_quantize(OP, conv.weight.val(), bias, norm)?,
             options,
         )
     }
@@ -102,7 +104,7 @@ impl QConv2d {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward(&self, x: impl LayerInput<4>) -> Result<Tensor<4>> {
-        run!(OP, x, |cx, x| self.kernel.forward(cx, &x))
+        to_floats(&self.kernel, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -111,10 +113,7 @@ impl QConv2d {
     /// # Errors
     /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
     pub fn forward_quantized(&self, x: impl LayerInput<4>) -> Result<Quantized<Tensor<4, Int>>> {
-        let codes = run!(OP, x, |cx, x| {
-            Ok(self.kernel.forward_quantized(cx, &x)?.into_codes())
-        })?;
-        Ok(with_output(codes, self.options()))
+        to_codes(&self.kernel, x)
     }
 
     /// The options in use.

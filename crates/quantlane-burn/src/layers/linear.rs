@@ -5,7 +5,9 @@ use burn::tensor::{Int, Tensor};
 use burn_nn::{BatchNorm, Linear};
 use quantlane::{LayerOptions, QWeights, Quantized, Result};
 
-use super::{LayerInput, run, weights, with_output};
+use super::input::LayerInput;
+use super::run::{to_codes, to_floats};
+use super::weights::fold_and_quantize;
 use crate::context::context;
 
 const OP: &str = "QLinear";
@@ -61,7 +63,7 @@ impl QLinear {
         // Burn keeps `[in, out]`, whatever its `LinearLayout`.
         let weight = linear.weight.val().transpose();
         let bias = linear.bias.as_ref().map(Param::val);
-        Self::from_weights(&weights::quantize(OP, weight, bias, norm)?)
+        Self::from_weights(&fold_and_quantize(OP, weight, bias, norm)?)
     }
 
     /// Packs weights that are already quantized, shaped `[out, in]`.
@@ -90,7 +92,7 @@ impl QLinear {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward<const D: usize>(&self, x: impl LayerInput<D>) -> Result<Tensor<D>> {
-        run!(OP, x, |cx, x| self.kernel.forward(cx, &x))
+        to_floats(&self.kernel, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -102,10 +104,7 @@ impl QLinear {
         &self,
         x: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        let codes = run!(OP, x, |cx, x| {
-            Ok(self.kernel.forward_quantized(cx, &x)?.into_codes())
-        })?;
-        Ok(with_output(codes, self.options()))
+        to_codes(&self.kernel, x)
     }
 
     /// The options in use.

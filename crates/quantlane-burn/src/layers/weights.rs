@@ -2,12 +2,13 @@
 
 use burn::tensor::{DType, FloatDType, Tensor};
 use burn_nn::BatchNorm;
+use quantlane::adapter::to_vec;
 use quantlane::{QWeights, Result};
 
 use crate::apply::inspect;
 
-/// Quantizes `weight`, whose axis 0 is the output channel.
-pub(super) fn quantize<const D: usize>(
+/// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
+pub(super) fn fold_and_quantize<const D: usize>(
     op: &'static str,
     weight: Tensor<D>,
     bias: Option<Tensor<1>>,
@@ -42,14 +43,13 @@ fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
     }
 }
 
+/// One value for each channel.
 pub(super) fn vector(
     op: &'static str,
     name: &'static [&'static str; 1],
     tensor: Tensor<1>,
 ) -> Result<Vec<f32>> {
-    let tensor = single(tensor);
-    inspect(op, name, tensor.clone(), |_, tensor| {
-        tensor.view::<f32>().map(drop)
-    })?;
-    Ok(tensor.into_data().iter().collect())
+    inspect(op, name, single(tensor), |cx, tensor| {
+        to_vec(cx, op, &tensor.view()?)
+    })
 }

@@ -2,9 +2,11 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{BatchNorm, Conv2d};
-use quantlane::{Array, Context, Conv2dOptions, LayerOptions, QWeights, Quantized};
+use quantlane::{Conv2dOptions, LayerOptions, QWeights, Quantized};
 
-use super::{Layer, LayerInput, weights};
+use super::input::LayerInput;
+use super::run::{to_codes, to_floats};
+use super::weights::fold_and_quantize;
 use crate::error::to_candle;
 use crate::threads::with_context;
 
@@ -62,7 +64,7 @@ impl QConv2d {
             .with_dilation([config.dilation; 2])
             .with_groups(config.groups);
         Self::from_weights(
-            &weights::quantize(OP, conv.weight(), conv.bias(), norm)?,
+            &fold_and_quantize(OP, conv.weight(), conv.bias(), norm)?,
             options,
         )
     }
@@ -95,7 +97,7 @@ impl QConv2d {
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it is codes that track gradients. Tracked
     ///   floats pass, and `backward` gives that error.
     pub fn forward(&self, x: &impl LayerInput) -> Result<Tensor> {
-        super::forward(&self.kernel, x)
+        to_floats(&self.kernel, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -105,7 +107,7 @@ impl QConv2d {
     /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
     /// Any `x` that tracks gradients is a [`Gradient`](crate::ErrorKind::Gradient) error.
     pub fn forward_quantized(&self, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
-        super::forward_quantized(&self.kernel, x)
+        to_codes(&self.kernel, x)
     }
 
     /// The options in use.
@@ -131,26 +133,6 @@ impl QConv2d {
 
 impl Module for QConv2d {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        super::forward(&self.kernel, x)
-    }
-}
-
-impl Layer for quantlane::QConv2d {
-    const NAME: &str = OP;
-
-    fn values(
-        &self,
-        cx: &Context,
-        x: &impl quantlane::LayerInput,
-    ) -> quantlane::Result<Array<f32>> {
-        self.forward(cx, x)
-    }
-
-    fn codes(
-        &self,
-        cx: &Context,
-        x: &impl quantlane::LayerInput,
-    ) -> quantlane::Result<Quantized<Array<u8>>> {
-        self.forward_quantized(cx, x)
+        to_floats(&self.kernel, x)
     }
 }

@@ -2,9 +2,11 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{BatchNorm, Linear};
-use quantlane::{Array, Context, LayerOptions, QWeights, Quantized};
+use quantlane::{LayerOptions, QWeights, Quantized};
 
-use super::{Layer, LayerInput, weights};
+use super::input::LayerInput;
+use super::run::{to_codes, to_floats};
+use super::weights::fold_and_quantize;
 use crate::error::to_candle;
 use crate::threads::with_context;
 
@@ -53,7 +55,7 @@ impl QLinear {
     }
 
     fn fold(linear: &Linear, norm: Option<&BatchNorm>) -> Result<Self> {
-        Self::from_weights(&weights::quantize(
+        Self::from_weights(&fold_and_quantize(
             OP,
             linear.weight(),
             linear.bias(),
@@ -88,7 +90,7 @@ impl QLinear {
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it is codes that track gradients. Tracked
     ///   floats pass, and `backward` gives that error.
     pub fn forward(&self, x: &impl LayerInput) -> Result<Tensor> {
-        super::forward(&self.kernel, x)
+        to_floats(&self.kernel, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -98,7 +100,7 @@ impl QLinear {
     /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
     /// Any `x` that tracks gradients is a [`Gradient`](crate::ErrorKind::Gradient) error.
     pub fn forward_quantized(&self, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
-        super::forward_quantized(&self.kernel, x)
+        to_codes(&self.kernel, x)
     }
 
     /// The options in use.
@@ -119,26 +121,6 @@ impl QLinear {
 
 impl Module for QLinear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        super::forward(&self.kernel, x)
-    }
-}
-
-impl Layer for quantlane::QLinear {
-    const NAME: &str = OP;
-
-    fn values(
-        &self,
-        cx: &Context,
-        x: &impl quantlane::LayerInput,
-    ) -> quantlane::Result<Array<f32>> {
-        self.forward(cx, x)
-    }
-
-    fn codes(
-        &self,
-        cx: &Context,
-        x: &impl quantlane::LayerInput,
-    ) -> quantlane::Result<Quantized<Array<u8>>> {
-        self.forward_quantized(cx, x)
+        to_floats(&self.kernel, x)
     }
 }

@@ -2,13 +2,13 @@
 
 use candle_core::{DType, Result, Tensor};
 use candle_nn::BatchNorm;
+use quantlane::adapter::{error, to_vec};
 use quantlane::{ErrorKind, QWeights};
 
 use crate::custom_op::{Named, inspect};
-use crate::error::refusal;
 
-/// Quantizes `weight`, whose axis 0 is the output channel.
-pub(super) fn quantize(
+/// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
+pub(super) fn fold_and_quantize(
     op: &'static str,
     weight: &Tensor,
     bias: Option<&Tensor>,
@@ -47,14 +47,13 @@ fn single(tensor: &Tensor) -> Result<Tensor> {
 
 /// One value for each channel. A linear layer's bias may have leading axes of length 1.
 fn vector(op: &'static str, (name, tensor): Named) -> Result<Vec<f32>> {
-    let tensor = single(tensor)?;
-    inspect(op, (name, &tensor), |_, tensor| {
-        tensor.view::<f32>().map(drop)
-    })?;
-    let shape = tensor.dims();
-    if shape.iter().rev().skip(1).any(|&len| len != 1) {
-        let why = format_args!("{name} has shape {shape:?}, not [channels]");
-        return Err(refusal(ErrorKind::Shape, op, why));
-    }
-    tensor.flatten_all()?.to_vec1()
+    inspect(op, (name, &single(tensor)?), |cx, tensor| {
+        let tensor = tensor.view()?;
+        let shape = tensor.shape();
+        if shape.iter().rev().skip(1).any(|&len| len != 1) {
+            let why = format_args!("{name} has shape {shape:?}, not [channels]");
+            return Err(error(ErrorKind::Shape, op, why));
+        }
+        to_vec(cx, op, &tensor)
+    })
 }

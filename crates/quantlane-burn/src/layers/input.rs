@@ -1,0 +1,39 @@
+//! What a layer takes.
+
+use burn::tensor::kind::Basic;
+use burn::tensor::{Float, Int, Tensor};
+use quantlane::{QParams, Quantized};
+
+/// What a layer takes: an f32 [`Tensor`], or [`Quantized`] u8 codes, of rank `D`. Sealed.
+pub trait LayerInput<const D: usize>: sealed::Sealed<D> {}
+
+impl<const D: usize> LayerInput<D> for Tensor<D> {}
+impl<const D: usize> LayerInput<D> for Quantized<Tensor<D, Int>> {}
+
+mod sealed {
+    use super::{Basic, Float, Int, QParams, Quantized, Tensor};
+
+    pub trait Sealed<const D: usize> {
+        type Kind: Basic;
+
+        /// The tensor, and its parameters if it holds codes.
+        fn into_parts(self) -> (Tensor<D, Self::Kind>, Option<QParams>);
+    }
+
+    impl<const D: usize> Sealed<D> for Tensor<D> {
+        type Kind = Float;
+
+        fn into_parts(self) -> (Self, Option<QParams>) {
+            (self, None)
+        }
+    }
+
+    impl<const D: usize> Sealed<D> for Quantized<Tensor<D, Int>> {
+        type Kind = Int;
+
+        fn into_parts(self) -> (Tensor<D, Int>, Option<QParams>) {
+            let params = *self.params();
+            (self.into_codes(), Some(params))
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What a layer takes.
+
+use candle_core::{Tensor, Var};
+use quantlane::{QParams, Quantized};
+
+/// What a layer takes: an f32 [`Tensor`] or [`Var`], or [`Quantized`] u8 codes. Sealed.
+pub trait LayerInput: sealed::Sealed {}
+
+impl LayerInput for Tensor {}
+impl LayerInput for Var {}
+impl LayerInput for Quantized<Tensor> {}
+
+mod sealed {
+    use super::{QParams, Quantized, Tensor, Var};
+
+    pub trait Sealed {
+        /// The tensor, and its parameters if it holds codes.
+        fn parts(&self) -> (&Tensor, Option<QParams>);
+    }
+
+    impl Sealed for Tensor {
+        fn parts(&self) -> (&Tensor, Option<QParams>) {
+            (self, None)
+        }
+    }
+
+    impl Sealed for Var {
+        fn parts(&self) -> (&Tensor, Option<QParams>) {
+            (self, None)
+        }
+    }
+
+    impl Sealed for Quantized<Tensor> {
+        fn parts(&self) -> (&Tensor, Option<QParams>) {
+            (self.codes(), Some(*self.params()))
+        }
+    }
+}
