@@ -8,7 +8,7 @@ use crate::error::to_candle;
 
 /// The context of every operation.
 fn context() -> quantlane::Result<Context<'static>> {
-    Ok(Context::new()?.with_threads(&Pool))
+    Ok(Context::new()?.with_threads(&Rayon))
 }
 
 /// Runs a kernel that takes no tensor.
@@ -20,7 +20,7 @@ pub(crate) fn with_context<R>(
 
 /// Rayon's current pool. candle's barrier pool will not do: it holds a lock for the length of a
 /// call, so a task of its own that called us would deadlock.
-struct Pool;
+struct Rayon;
 
 /// candle's own limit. `get_num_threads` ignores the variable that its elementwise ops obey.
 static LIMIT: LazyLock<usize> = LazyLock::new(|| {
@@ -31,7 +31,7 @@ static LIMIT: LazyLock<usize> = LazyLock::new(|| {
         .unwrap_or_else(candle_core::utils::get_num_threads)
 });
 
-impl Threads for Pool {
+impl Threads for Rayon {
     fn count(&self) -> usize {
         rayon::current_num_threads().min(*LIMIT)
     }

@@ -5,7 +5,7 @@ use burn::tensor::{Float, Int, Tensor};
 use quantlane::{QParams, Quantized};
 
 /// What a layer takes: an f32 [`Tensor`], or [`Quantized`] u8 codes, of rank `D`. Sealed.
-pub trait LayerInput<const D: usize>: sealed::Sealed<D> {}
+pub trait LayerInput<const D: usize>: sealed::SealedInput<D> {}
 
 impl<const D: usize> LayerInput<D> for Tensor<D> {}
 impl<const D: usize> LayerInput<D> for Quantized<Tensor<D, Int>> {}
@@ -13,14 +13,14 @@ impl<const D: usize> LayerInput<D> for Quantized<Tensor<D, Int>> {}
 mod sealed {
     use super::{Basic, Float, Int, QParams, Quantized, Tensor};
 
-    pub trait Sealed<const D: usize> {
+    pub trait SealedInput<const D: usize> {
         type Kind: Basic;
 
         /// The tensor, and its parameters if it holds codes.
         fn into_parts(self) -> (Tensor<D, Self::Kind>, Option<QParams>);
     }
 
-    impl<const D: usize> Sealed<D> for Tensor<D> {
+    impl<const D: usize> SealedInput<D> for Tensor<D> {
         type Kind = Float;
 
         fn into_parts(self) -> (Self, Option<QParams>) {
@@ -28,7 +28,7 @@ mod sealed {
         }
     }
 
-    impl<const D: usize> Sealed<D> for Quantized<Tensor<D, Int>> {
+    impl<const D: usize> SealedInput<D> for Quantized<Tensor<D, Int>> {
         type Kind = Int;
 
         fn into_parts(self) -> (Tensor<D, Int>, Option<QParams>) {

@@ -107,19 +107,19 @@ pub fn leaky_relu_inplace<const D: usize>(x: &mut Tensor<D>, slope: f64) -> Resu
 }
 
 /// What [`relu`] takes: a float or integer tensor, or [`Quantized`] codes. Sealed.
-pub trait Rectify: sealed::Sealed {}
+pub trait Rectify: sealed::SealedRectify {}
 
 impl<const D: usize, K: Numeric> Rectify for Tensor<D, K> {}
 impl<const D: usize, P: Quantization> Rectify for Quantized<Tensor<D, Int>, P> {}
 
 mod sealed {
-    pub trait Sealed: Sized {
+    pub trait SealedRectify: Sized {
         fn rectified(self) -> quantlane::Result<Self>;
         fn rectify(&mut self) -> quantlane::Result<()>;
     }
 }
 
-impl<const D: usize, K: Numeric> sealed::Sealed for Tensor<D, K> {
+impl<const D: usize, K: Numeric> sealed::SealedRectify for Tensor<D, K> {
     fn rectified(self) -> Result<Self> {
         apply(&Rectifier::Plain, self, [])
     }
@@ -129,7 +129,7 @@ impl<const D: usize, K: Numeric> sealed::Sealed for Tensor<D, K> {
     }
 }
 
-impl<const D: usize, P: Quantization> sealed::Sealed for Quantized<Tensor<D, Int>, P> {
+impl<const D: usize, P: Quantization> sealed::SealedRectify for Quantized<Tensor<D, Int>, P> {
     fn rectified(self) -> Result<Self> {
         let op = Floor(self.params().clone());
         self.try_map(|codes| apply(&op, codes, []))

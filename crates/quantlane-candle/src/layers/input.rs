@@ -4,7 +4,7 @@ use candle_core::{Tensor, Var};
 use quantlane::{QParams, Quantized};
 
 /// What a layer takes: an f32 [`Tensor`] or [`Var`], or [`Quantized`] u8 codes. Sealed.
-pub trait LayerInput: sealed::Sealed {}
+pub trait LayerInput: sealed::SealedInput {}
 
 impl LayerInput for Tensor {}
 impl LayerInput for Var {}
@@ -13,24 +13,24 @@ impl LayerInput for Quantized<Tensor> {}
 mod sealed {
     use super::{QParams, Quantized, Tensor, Var};
 
-    pub trait Sealed {
+    pub trait SealedInput {
         /// The tensor, and its parameters if it holds codes.
         fn parts(&self) -> (&Tensor, Option<QParams>);
     }
 
-    impl Sealed for Tensor {
+    impl SealedInput for Tensor {
         fn parts(&self) -> (&Tensor, Option<QParams>) {
             (self, None)
         }
     }
 
-    impl Sealed for Var {
+    impl SealedInput for Var {
         fn parts(&self) -> (&Tensor, Option<QParams>) {
             (self, None)
         }
     }
 
-    impl Sealed for Quantized<Tensor> {
+    impl SealedInput for Quantized<Tensor> {
         fn parts(&self) -> (&Tensor, Option<QParams>) {
             (self.codes(), Some(*self.params()))
         }

@@ -73,7 +73,7 @@ pub fn quantized_sub(
     )
 }
 
-type Kernel = fn(
+type SumKernel = fn(
     &Context,
     &Quantized<View<u8>>,
     &Quantized<View<u8>>,
@@ -83,7 +83,7 @@ type Kernel = fn(
 
 fn combine(
     op: &'static str,
-    kernel: Kernel,
+    kernel: SumKernel,
     [a, b]: [&Quantized<Tensor>; 2],
     output: QParams,
     activation: Activation,

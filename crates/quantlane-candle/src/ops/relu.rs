@@ -77,7 +77,7 @@ pub fn leaky_relu(x: &Tensor, slope: f64) -> Result<Tensor> {
                     quantlane::leaky_relu(cx, &x, slope).map(Output::new)
                 })
             },
-            move |[x], grad| gradient(x, grad, slope),
+            move |[x], grad| rectifier_gradient(x, grad, slope),
         )
     })
 }
@@ -109,7 +109,7 @@ pub fn leaky_relu_inplace(x: &Tensor, slope: f64) -> Result<()> {
     )
 }
 
-fn gradient(x: &Tensor, grad: &Tensor, slope: f64) -> Gradients<1> {
+fn rectifier_gradient(x: &Tensor, grad: &Tensor, slope: f64) -> Gradients<1> {
     let leak = match grad.dtype() {
         // Multiplying would turn an infinite gradient into NaN.
         _ if slope == 0.0 => grad.zeros_like()?,
@@ -123,7 +123,7 @@ fn gradient(x: &Tensor, grad: &Tensor, slope: f64) -> Gradients<1> {
 }
 
 /// What [`relu`] takes: a [`Tensor`], a [`Var`] or a [`Quantized`] tensor. Sealed.
-pub trait Rectify: sealed::Sealed<<Self as Rectify>::Output> {
+pub trait Rectify: sealed::SealedRectify<<Self as Rectify>::Output> {
     /// What [`relu`] returns: a tensor, quantized if the input is.
     type Output;
 }
@@ -131,8 +131,8 @@ pub trait Rectify: sealed::Sealed<<Self as Rectify>::Output> {
 mod sealed {
     use candle_core::Result;
 
-    pub trait Sealed<Output> {
-        fn rectify(&self) -> Result<Output>;
+    pub trait SealedRectify<Y> {
+        fn rectify(&self) -> Result<Y>;
         fn rectify_inplace(&self) -> Result<()>;
     }
 }
@@ -141,7 +141,7 @@ impl Rectify for Tensor {
     type Output = Tensor;
 }
 
-impl sealed::Sealed<Tensor> for Tensor {
+impl sealed::SealedRectify<Tensor> for Tensor {
     fn rectify(&self) -> Result<Tensor> {
         keeping_channels_last(self, |x| {
             apply_differentiable(
@@ -152,7 +152,7 @@ impl sealed::Sealed<Tensor> for Tensor {
                         quantlane::relu(cx, &x).map(Output::new)
                     })
                 },
-                |[x], grad| gradient(x, grad, 0.0),
+                |[x], grad| rectifier_gradient(x, grad, 0.0),
             )
         })
     }
@@ -170,7 +170,7 @@ impl Rectify for Var {
     type Output = Tensor;
 }
 
-impl sealed::Sealed<Tensor> for Var {
+impl sealed::SealedRectify<Tensor> for Var {
     fn rectify(&self) -> Result<Tensor> {
         relu(self.as_tensor())
     }
@@ -184,7 +184,7 @@ impl<P: Quantization> Rectify for Quantized<Tensor, P> {
     type Output = Self;
 }
 
-impl<P: Quantization> sealed::Sealed<Self> for Quantized<Tensor, P> {
+impl<P: Quantization> sealed::SealedRectify<Self> for Quantized<Tensor, P> {
     fn rectify(&self) -> Result<Self> {
         let codes = apply("relu", [("x", self.codes())], |cx, [x]| {
             let x = Quantized::new(x.view::<u8>()?, self.params().clone());

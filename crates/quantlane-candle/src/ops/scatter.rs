@@ -59,7 +59,7 @@ pub fn scatter(
                 })
             })
         },
-        move |inputs, grad| gradients(inputs, grad, dim, mode),
+        move |inputs, grad| scatter_gradients(inputs, grad, dim, mode),
     )
 }
 
@@ -112,7 +112,7 @@ fn axis(x: &Tensor, dim: impl Dim) -> Result<usize> {
         })
 }
 
-fn gradients(
+fn scatter_gradients(
     [x, index, updates]: [&Tensor; 3],
     grad: &Tensor,
     dim: usize,
