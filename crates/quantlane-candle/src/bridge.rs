@@ -15,6 +15,7 @@ pub(crate) struct Operand<'a> {
 
 impl<'a> Operand<'a> {
     /// The operand, where only one element type will do. [`dispatch`] chooses among several.
+    #[inline]
     pub fn view<T: Element + WithDType>(self) -> Result<View<'a, T>> {
         match T::cpu_storage_as_slice(self.storage) {
             Ok(data) => self.place.view(data),
@@ -48,17 +49,24 @@ pub(crate) struct Place<'a> {
 }
 
 impl Place<'_> {
+    #[inline]
     pub fn view<T: Element>(self, data: &[T]) -> Result<View<'_, T>> {
-        let (offset, shape) = (self.layout.start_offset(), self.layout.dims());
-        View::strided(
-            data,
-            offset,
-            shape,
-            bytemuck::cast_slice(self.layout.stride()),
-        )
-        .map_err(|cause| self.unusable(&cause))
+        self.try_view(data).map_err(|cause| self.unusable(&cause))
     }
 
+    /// [`view`](Self::view), with an error that [`unusable`](Self::unusable) has yet to name.
+    #[inline]
+    pub fn try_view<T: Element>(self, data: &[T]) -> Result<View<'_, T>> {
+        let strides = bytemuck::cast_slice(self.layout.stride());
+        View::strided(
+            data,
+            self.layout.start_offset(),
+            self.layout.dims(),
+            strides,
+        )
+    }
+
+    #[inline]
     pub fn view_mut<T: Element>(self, data: &mut [T]) -> Result<ViewMut<'_, T>> {
         let (offset, shape) = (self.layout.start_offset(), self.layout.dims());
         ViewMut::strided(
@@ -71,7 +79,7 @@ impl Place<'_> {
     }
 
     #[cold]
-    fn unusable(self, cause: &Error) -> Error {
+    pub fn unusable(self, cause: &Error) -> Error {
         error(
             cause.kind(),
             self.op,
@@ -93,21 +101,26 @@ impl Place<'_> {
 
 /// Evaluates the body with `x` rebound to a view of whichever of the listed dtypes it has.
 ///
-/// `dispatch!(x: F32 | F64 => body)` takes an [`Operand`], and `dispatch!(mut x: ..)` a [`Target`].
+/// `dispatch!(x: F32 | F64 => body)` takes an [`Operand`] and gives a `&View`, borrowed where it was
+/// built: a view is large enough for a small operation to feel it move. `dispatch!(mut x: ..)` takes
+/// a [`Target`] and gives a `ViewMut`.
 macro_rules! dispatch {
     (mut $x:ident: $($dtype:ident)|+ => $body:expr) => {
-        dispatch!(@ $x, view_mut, mut $x, $($dtype)+, $body)
+        dispatch!(@ $x, $($dtype)+, |data| {
+            #[allow(unused_mut)]
+            let mut $x = $x.place.view_mut(data)?;
+            $body
+        })
     };
     ($x:ident: $($dtype:ident)|+ => $body:expr) => {
-        dispatch!(@ $x, view, $x, $($dtype)+, $body)
+        dispatch!(@ $x, $($dtype)+, |data| match &$x.place.try_view(data) {
+            Ok($x) => $body,
+            Err(cause) => Err($x.place.unusable(cause)),
+        })
     };
-    (@ $x:ident, $view:ident, $binding:pat, $($dtype:ident)+, $body:expr) => {
+    (@ $x:ident, $($dtype:ident)+, |$data:ident| $arm:expr) => {
         match $x.storage {
-            $(candle_core::CpuStorage::$dtype(data) => {
-                #[allow(unused_mut)]
-                let $binding = $x.place.$view(data)?;
-                $body
-            })+
+            $(candle_core::CpuStorage::$dtype($data) => $arm,)+
             other => Err($x.place.wrong_dtype(other, &[$(candle_core::DType::$dtype),+])),
         }
     };
@@ -123,10 +136,12 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    #[inline]
     pub fn new<T: Element + WithDType>(array: Array<T>) -> Self {
         Self::stored_as(array, T::to_cpu_storage_owned)
     }
 
+    #[inline]
     pub fn stored_as<T: Element>(array: Array<T>, store: fn(Vec<T>) -> CpuStorage) -> Self {
         let channels_last = array.is_channels_last();
         let shape = match *array.shape() {

@@ -177,6 +177,7 @@ fn address(tensor: &Tensor) -> usize {
     std::ptr::from_ref(&*tensor.storage_and_layout().0).addr()
 }
 
+#[inline]
 fn check_device(op: &'static str, input: Named) -> Result<()> {
     if input.1.device().is_cpu() {
         Ok(())
@@ -192,6 +193,7 @@ fn on_cpu<'a>(op: &'static str, input: Named, storage: &'a Storage) -> Result<&'
     }
 }
 
+#[cold]
 fn wrong_device(op: &'static str, (name, tensor): Named) -> Error {
     let device = tensor.device().location();
     refusal(
@@ -202,6 +204,7 @@ fn wrong_device(op: &'static str, (name, tensor): Named) -> Error {
 }
 
 /// A custom op can only return row-major storage, so channels-last becomes a view of it.
+#[inline]
 fn in_logical_order(stored: Tensor, channels_last: bool) -> Result<Tensor> {
     if channels_last {
         stored.permute((0, 3, 1, 2))
@@ -217,6 +220,7 @@ struct Call<const N: usize> {
 }
 
 impl<const N: usize> Call<N> {
+    #[inline]
     fn new(op: &'static str, inputs: [Named; N]) -> Result<Self> {
         const {
             assert!(
@@ -233,6 +237,7 @@ impl<const N: usize> Call<N> {
         })
     }
 
+    #[inline]
     fn run<'a, R>(
         &self,
         inputs: &[(&'a CpuStorage, &'a Layout)],

@@ -7,11 +7,13 @@ use quantlane::{Context, Threads};
 use crate::error::to_candle;
 
 /// The context of every operation.
+#[inline]
 fn context() -> quantlane::Result<Context<'static>> {
     Ok(Context::new()?.with_threads(&Rayon))
 }
 
 /// Runs a kernel that takes no tensor.
+#[inline]
 pub(crate) fn with_context<R>(
     kernel: impl FnOnce(&Context) -> quantlane::Result<R>,
 ) -> candle_core::Result<R> {

@@ -75,7 +75,7 @@ impl Direction {
             CpuStorage::F8E4M3(data) => as_bytes(f8_bytes(data), f8_storage),
             CpuStorage::F8E8M0(data) => as_bytes(data, CpuStorage::F8E8M0),
             _ => dispatch!(x: U8 | I16 | U32 | I32 | I64 | F16 | BF16 | F32 | F64 => {
-                self.run(cx, &x).map(Output::new)
+                self.run(cx, x).map(Output::new)
             }),
         }
     }

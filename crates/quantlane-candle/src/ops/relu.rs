@@ -74,7 +74,7 @@ pub fn leaky_relu(x: &Tensor, slope: f64) -> Result<Tensor> {
             [("x", x)],
             move |cx, [x]| {
                 dispatch!(x: F16 | BF16 | F32 | F64 => {
-                    quantlane::leaky_relu(cx, &x, slope).map(Output::new)
+                    quantlane::leaky_relu(cx, x, slope).map(Output::new)
                 })
             },
             move |[x], grad| rectifier_gradient(x, grad, slope),
@@ -149,7 +149,7 @@ impl sealed::SealedRectify<Tensor> for Tensor {
                 [("x", x)],
                 |cx, [x]| {
                     dispatch!(x: F16 | BF16 | F32 | F64 | I16 | I32 => {
-                        quantlane::relu(cx, &x).map(Output::new)
+                        quantlane::relu(cx, x).map(Output::new)
                     })
                 },
                 |[x], grad| rectifier_gradient(x, grad, 0.0),

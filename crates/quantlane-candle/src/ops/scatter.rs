@@ -1,5 +1,7 @@
 //! Scatter of whole slices along one axis.
 
+use std::borrow::Cow;
+
 use candle_core::shape::Dim;
 use candle_core::{Device, Error, Result, Tensor};
 use quantlane::adapter::scatter_routes;
@@ -46,16 +48,29 @@ pub fn scatter(
     updates: &Tensor,
     mode: ScatterMode,
 ) -> Result<Tensor> {
-    let dim = axis(x, dim)?;
+    scatter_along(x, axis(x, dim)?, index, updates, mode)
+}
+
+/// Not generic, so that a caller's crate does not compile every pair of dtypes again.
+fn scatter_along(
+    x: &Tensor,
+    dim: usize,
+    index: &Tensor,
+    updates: &Tensor,
+    mode: ScatterMode,
+) -> Result<Tensor> {
     apply_differentiable(
         OP,
-        // An index that was cast from a tracked float is tracked too, but has no gradient.
-        [("x", x), ("index", &index.detach()), ("updates", updates)],
+        [
+            ("x", x),
+            ("index", &*untracked(index)),
+            ("updates", updates),
+        ],
         move |cx, [x, index, updates]| {
             dispatch!(x: U8 | I16 | U32 | I32 | I64 | F16 | BF16 | F32 | F64 => {
                 let updates = updates.view()?;
                 dispatch!(index: U8 | U32 | I32 | I64 => {
-                    quantlane::scatter(cx, &x, dim, &index, &updates, mode).map(Output::new)
+                    quantlane::scatter(cx, x, dim, index, &updates, mode).map(Output::new)
                 })
             })
         },
@@ -89,15 +104,25 @@ pub fn scatter_inplace(
     mode: ScatterMode,
 ) -> Result<()> {
     let dim = axis(x, dim)?;
-    let sources = [("index", &index.detach()), ("updates", updates)];
+    let sources = [("index", &*untracked(index)), ("updates", updates)];
     apply_inplace(OP, x, sources, |cx, x, [index, updates]| {
         dispatch!(mut x: U8 | I16 | U32 | I32 | I64 | F16 | BF16 | F32 | F64 => {
             let updates = updates.view()?;
             dispatch!(index: U8 | U32 | I32 | I64 => {
-                quantlane::scatter_inplace(cx, &mut x, dim, &index, &updates, mode)
+                quantlane::scatter_inplace(cx, &mut x, dim, index, &updates, mode)
             })
         })
     })
+}
+
+/// An index that was cast from a tracked float is tracked too, but has no gradient. Any other is
+/// borrowed, since `detach` would count a reference to it.
+fn untracked(index: &Tensor) -> Cow<'_, Tensor> {
+    if index.track_op() {
+        Cow::Owned(index.detach())
+    } else {
+        Cow::Borrowed(index)
+    }
 }
 
 /// Resolves `dim`, with an error that [`error_kind`](crate::error_kind) knows.
@@ -131,7 +156,7 @@ fn scatter_gradients(
         let routes = inspect(
             OP,
             ("index", index),
-            |cx, index| dispatch!(index: U8 | U32 | I32 | I64 => scatter_routes(cx, &index, len, mode)),
+            |cx, index| dispatch!(index: U8 | U32 | I32 | I64 => scatter_routes(cx, index, len, mode)),
         )?;
         let slices = Tensor::new(routes.slices, &Device::Cpu)?;
         let gathered = grad.contiguous()?.index_select(&slices, dim)?;

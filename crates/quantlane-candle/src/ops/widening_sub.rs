@@ -24,7 +24,7 @@ use crate::custom_op::apply;
 pub fn widening_sub(a: &Tensor, b: &Tensor, overflow: Overflow) -> Result<Tensor> {
     apply("widening_sub", [("a", a), ("b", b)], |cx, [a, b]| {
         dispatch!(a: U8 | I16 => dispatch!(b: U8 | I16 => {
-            quantlane::widening_sub(cx, &a, &b, overflow).map(Output::new)
+            quantlane::widening_sub(cx, a, b, overflow).map(Output::new)
         }))
     })
 }
