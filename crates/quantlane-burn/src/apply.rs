@@ -24,24 +24,37 @@ pub(crate) fn apply<const D: usize, const N: usize, In: Basic, Out: Basic>(
     mut rest: [DispatchTensor; N],
 ) -> Result<Tensor<D, Out>> {
     let mut x = x.into_dispatch();
-    // Dispatching moves every tensor several times, which costs more than a small operation. With
-    // no autodiff in play, the extension's Flex code can run on them where they lie.
-    if let (Some(tensor), Some(rest)) = (plain(&mut x), all_plain(&mut rest)) {
-        let was_float = tensor.dtype().is_float();
-        replace(op, tensor, rest)?;
-        if tensor.dtype().is_float() != was_float {
-            let kind = if was_float {
-                BackendTensor::Int
-            } else {
-                BackendTensor::Float
-            };
-            x.kind = DispatchTensorKind::Flex(kind(tensor.clone()));
-        }
-        return Ok(Tensor::from_dispatch(x));
+    let (Some(tensor), Some(others)) = (plain(&mut x), all_plain(&mut rest)) else {
+        return dispatch(op, x, rest).map(Tensor::from_dispatch);
+    };
+    let was_float = tensor.dtype().is_float();
+    replace(op, tensor, others)?;
+    if tensor.dtype().is_float() != was_float {
+        x.kind = other_kind(x.kind);
     }
+    Ok(Tensor::from_dispatch(x))
+}
+
+/// The way for operands that are not all [`plain`]. Out of line, so that [`apply`] stays small.
+#[inline(never)]
+fn dispatch<const N: usize>(
+    op: &dyn Operation,
+    x: DispatchTensor,
+    rest: [DispatchTensor; N],
+) -> Result<DispatchTensor> {
     check_devices(op, &x, &rest)?;
     let (y, status) = route(op, x, rest);
-    status.map(|()| Tensor::from_dispatch(y))
+    status.map(|()| y)
+}
+
+/// Files a [`plain`] float tensor as an integer one, or the reverse, once its elements have changed.
+fn other_kind(kind: DispatchTensorKind) -> DispatchTensorKind {
+    use BackendTensor::{Float, Int};
+    match kind {
+        DispatchTensorKind::Flex(Float(y)) => DispatchTensorKind::Flex(Int(y)),
+        DispatchTensorKind::Flex(Int(y)) => DispatchTensorKind::Flex(Float(y)),
+        _ => unreachable!("only floats and integers become each other"),
+    }
 }
 
 /// Runs `kernel`, which has no gradient, on `x` and the `rest`. `names` are theirs, in that order.
@@ -119,9 +132,13 @@ pub(crate) fn apply_inplace<const D: usize, const N: usize, K: Basic>(
 
 fn run_or_restore<const N: usize>(
     op: &dyn Operation,
-    x: DispatchTensor,
-    rest: [DispatchTensor; N],
+    mut x: DispatchTensor,
+    mut rest: [DispatchTensor; N],
 ) -> (DispatchTensor, Result<()>) {
+    if let (Some(tensor), Some(others)) = (plain(&mut x), all_plain(&mut rest)) {
+        let status = replace(op, tensor, others);
+        return (x, status);
+    }
     if let Err(error) = check_devices(op, &x, &rest) {
         return (x, Err(error));
     }
@@ -186,6 +203,9 @@ fn on_flex(kind: &DispatchTensorKind) -> Option<&BackendTensor<Flex>> {
 }
 
 /// The Flex tensor inside one that has nothing to do with autodiff or Burn's own quantization.
+///
+/// An operation runs on such tensors where they lie. Burn's dispatch would move each several times,
+/// which costs more than a small operation.
 #[inline]
 fn plain(tensor: &mut DispatchTensor) -> Option<&mut FlexTensor> {
     use BackendTensor::{Bool, Float, Int};

@@ -3,6 +3,7 @@
 use quantlane::{Context, Result};
 
 /// The selected instruction set, with the pool that Flex's own operations use.
+#[inline]
 pub(crate) fn context() -> Result<Context<'static>> {
     let cx = Context::new()?;
     #[cfg(feature = "rayon")]

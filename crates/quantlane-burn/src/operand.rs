@@ -20,6 +20,7 @@ pub(crate) struct Operand<'a> {
 
 impl Operand<'_> {
     /// The elements, which must be `T`.
+    #[inline]
     pub(crate) fn view<T: Element>(&self) -> Result<View<'_, T>> {
         if self.tensor.dtype() != T::dtype() {
             return Err(self.wrong_dtype(&[T::dtype()]));
@@ -36,20 +37,17 @@ impl Operand<'_> {
     }
 
     /// The elements, whatever their type, as a `T` of the same size.
+    #[inline]
     pub(crate) fn bits<T: Element>(&self) -> Result<View<'_, T>> {
         let layout = self.tensor.layout();
         let (offset, strides) = (layout.start_offset(), layout.strides());
-        View::strided(self.storage()?, offset, layout.shape(), strides).map_err(|cause| {
-            error(
-                cause.kind(),
-                self.op,
-                format_args!("{}: {cause}", self.name),
-            )
-        })
+        View::strided(self.storage()?, offset, layout.shape(), strides)
+            .map_err(|cause| self.bad_layout(&cause))
     }
 
     /// The elements, if they are `T` and may be overwritten. That takes more than a unique buffer:
     /// after `expand` or `unfold`, a unique tensor overlaps itself.
+    #[inline]
     pub(crate) fn view_mut<T: Element>(&mut self) -> Option<ViewMut<'_, T>> {
         if !self.tensor.is_unique() || self.tensor.dtype() != T::dtype() {
             return None;
@@ -63,13 +61,14 @@ impl Operand<'_> {
     }
 
     /// Replaces the tensor with the elementwise `f` of it. As with Flex's own operations, a
-    /// permuted tensor that fills its buffer keeps its strides, so that nothing is transposed.
+    /// tensor that fills its buffer is read as one run and keeps its strides, so that nothing is
+    /// transposed.
     pub(crate) fn map_in_storage_order<T: Element>(
         &mut self,
         f: impl FnOnce(&View<T>) -> Result<Array<T>>,
     ) -> Result<()> {
         let (layout, storage) = (self.tensor.layout(), self.storage::<T>()?);
-        if layout.is_contiguous() || !fills(layout, storage.len()) {
+        if !fills(layout, storage.len()) {
             let y = f(&self.view()?)?;
             self.adopt(y);
             return Ok(());
@@ -80,11 +79,13 @@ impl Operand<'_> {
     }
 
     /// Becomes `array`.
+    #[inline]
     pub(crate) fn adopt<T: Element>(&mut self, array: Array<T>) {
         self.adopt_bits(array, T::dtype());
     }
 
     /// Becomes `array`, read as a `dtype` of the same size.
+    #[inline]
     pub(crate) fn adopt_bits<T: Element>(&mut self, array: Array<T>, dtype: DType) {
         let shape = Shape::from(array.shape());
         let layout = if array.is_channels_last() {
@@ -112,21 +113,37 @@ impl Operand<'_> {
         error(ErrorKind::DType, self.op, message)
     }
 
+    #[inline]
     fn storage<T: Element>(&self) -> Result<&[T]> {
         match self.tensor.bytes() {
             // An empty buffer's address need not be aligned.
             [] => Ok(&[]),
-            bytes => bytemuck::try_cast_slice(bytes).map_err(|cause| {
-                let (name, dtype) = (self.name, self.tensor.dtype().name());
-                let message = format_args!("the buffer of {name} is not one of {dtype}: {cause}");
-                error(ErrorKind::DType, self.op, message)
-            }),
+            bytes => bytemuck::try_cast_slice(bytes).map_err(|cause| self.bad_buffer(cause)),
         }
+    }
+
+    #[cold]
+    fn bad_layout(&self, cause: &Error) -> Error {
+        error(
+            cause.kind(),
+            self.op,
+            format_args!("{}: {cause}", self.name),
+        )
+    }
+
+    #[cold]
+    fn bad_buffer(&self, cause: bytemuck::PodCastError) -> Error {
+        let (name, dtype) = (self.name, self.tensor.dtype().name());
+        let message = format_args!("the buffer of {name} is not one of {dtype}: {cause}");
+        error(ErrorKind::DType, self.op, message)
     }
 }
 
 /// Whether a valid `layout` reaches each of `len` elements once.
 fn fills(layout: &Layout, len: usize) -> bool {
+    if layout.is_contiguous() {
+        return len > 0 && layout.start_offset() == 0 && layout.num_elements() == len;
+    }
     let strides = layout.strides().iter().map(|stride| stride.unsigned_abs());
     let mut axes: SmallVec<[_; 6]> = strides.zip(layout.shape().iter().copied()).collect();
     axes.sort_unstable();

@@ -26,6 +26,7 @@ pub(crate) trait Operation {
 }
 
 /// Replaces `x` with the result of `op`.
+#[inline]
 pub(crate) fn replace(
     op: &dyn Operation,
     x: &mut FlexTensor,
