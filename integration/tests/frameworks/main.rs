@@ -42,6 +42,7 @@ mod isa;
 mod layouts;
 #[cfg(target_os = "linux")]
 mod memory_cap;
+mod norm;
 mod op;
 mod pitfalls;
 mod readme;
