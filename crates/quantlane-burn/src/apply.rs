@@ -47,7 +47,7 @@ fn dispatch<const N: usize>(
     status.map(|()| y)
 }
 
-/// Files a [`plain`] float tensor as an integer one, or the reverse, once its elements have changed.
+/// Files a [`plain`] float tensor as an integer one, or the reverse, after its elements changed.
 fn other_kind(kind: DispatchTensorKind) -> DispatchTensorKind {
     use BackendTensor::{Float, Int};
     match kind {

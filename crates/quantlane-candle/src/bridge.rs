@@ -101,9 +101,9 @@ impl Place<'_> {
 
 /// Evaluates the body with `x` rebound to a view of whichever of the listed dtypes it has.
 ///
-/// `dispatch!(x: F32 | F64 => body)` takes an [`Operand`] and gives a `&View`, borrowed where it was
-/// built: a view is large enough for a small operation to feel it move. `dispatch!(mut x: ..)` takes
-/// a [`Target`] and gives a `ViewMut`.
+/// `dispatch!(x: F32 | F64 => body)` takes an [`Operand`] and gives a `&View`, borrowed where it
+/// was built: a view is large enough for a small operation to feel it move. `dispatch!(mut x: ..)`
+/// takes a [`Target`] and gives a `ViewMut`.
 macro_rules! dispatch {
     (mut $x:ident: $($dtype:ident)|+ => $body:expr) => {
         dispatch!(@ $x, $($dtype)+, |data| {

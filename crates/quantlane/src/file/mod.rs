@@ -220,8 +220,8 @@ impl ModelFile {
     /// The layer norm called `name`.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if one of its three tensors is missing or `NAME.epsilon` is not
-    /// one number, and otherwise as [`LayerNorm::new`].
+    /// [`Format`](ErrorKind::Format) if one of its three tensors is missing or `NAME.epsilon` is
+    /// not one number, and otherwise as [`LayerNorm::new`].
     pub fn layer_norm(&self, cx: &Context, name: &str) -> Result<LayerNorm> {
         let [weight, bias, epsilon] = layer_norm_names(name);
         let [value] = self.tensor(&epsilon)?.into_vec()[..] else {

@@ -24,7 +24,7 @@ fn output(cx: &Context, norm: &LayerNorm) -> Vec<u32> {
     bits(y.unwrap().into_vec())
 }
 
-/// A file whose `n.weight`, `n.bias` and `n.epsilon` have these shapes, and hold `value` throughout.
+/// A file whose `n.weight`, `n.bias` and `n.epsilon` have these shapes, and are all `value`.
 fn file_of(shapes: [&[usize]; 3], value: f32) -> ModelFile {
     let mut file = ModelFile::new();
     for (name, shape) in ["n.weight", "n.bias", "n.epsilon"].into_iter().zip(shapes) {
