@@ -37,6 +37,7 @@ mod child;
 mod framework;
 mod gradients;
 mod host;
+mod imports;
 mod int8;
 mod isa;
 mod layouts;

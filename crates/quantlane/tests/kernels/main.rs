@@ -8,6 +8,7 @@ mod int8;
 #[cfg(target_pointer_width = "64")]
 mod large;
 mod memory;
+mod paths;
 mod properties;
 mod refusals;
 mod support;

@@ -9,10 +9,10 @@ use crate::support::Setting;
 use crate::{check, properties};
 
 /// The elements that a kernel takes at once, and the bytes in the widest vector.
-const BLOCK: usize = 32;
+const BLOCK: usize = 64;
 
 /// Kernels align their stores in runs longer than this.
-const LONG: usize = 8 * BLOCK;
+const LONG: usize = 4 * BLOCK;
 
 /// Runs every check on row-major tensors that lie `skew` elements from a guard page, on each side.
 fn beside_guards(shape: &[usize], skew: usize, every_type: bool, rng: &mut Rng) {
@@ -39,7 +39,7 @@ fn every_length_against_a_guard_page() {
 #[test]
 fn every_short_row_against_a_guard_page() {
     let rng = &mut Rng::with_seed(2);
-    for len in 1..=2 * BLOCK + 1 {
+    for len in 1..=BLOCK + 1 {
         for other in 1..=5 {
             beside_guards(&[other, len], 0, true, rng);
             beside_guards(&[len, other], 0, true, rng);
@@ -50,7 +50,7 @@ fn every_short_row_against_a_guard_page() {
 #[test]
 fn every_alignment_with_every_tail() {
     let rng = &mut Rng::with_seed(3);
-    for len in (1..=2 * BLOCK).chain(LONG + 1..=LONG + BLOCK) {
+    for len in (1..=BLOCK + 1).chain(LONG + 1..=LONG + BLOCK) {
         for skew in 1..BLOCK {
             beside_guards(&[len], skew, false, rng);
         }

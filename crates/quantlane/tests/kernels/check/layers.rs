@@ -21,6 +21,11 @@ struct Trial {
     output: Vec<usize>,
     /// The answer before the activation.
     affine: Vec<f32>,
+    /// What the fused calls add: before the activation, and to the codes.
+    residual: Input,
+    joined: (Tensor<u8>, QParams),
+    /// The parameters and the activation of that second sum.
+    sum: (QParams, Activation),
 }
 
 impl Trial {
@@ -79,7 +84,20 @@ impl Trial {
             let (slice, channel) = (i / pixels / channels, i / pixels % channels);
             sum as f32 * scales[channel] * input_scales[slice] + bias[channel]
         }));
+        let codes = |rng: &mut Rng| (image_tensor(rng, output, Tensor::readable), u8::params(rng));
+        let residual = if rng.bool() {
+            Input::Floats(floats(rng, output))
+        } else {
+            let (codes, params) = codes(rng);
+            Input::Codes(codes, params)
+        };
         Self {
+            residual,
+            joined: codes(rng),
+            sum: (
+                u8::params(rng),
+                pick(rng, &[Activation::None, Activation::Relu]),
+            ),
             weights,
             options,
             input,
@@ -88,21 +106,33 @@ impl Trial {
         }
     }
 
-    /// Judges the two outputs of each context.
-    fn judge(&self, results: Vec<(Array<f32>, Quantized<Array<u8>>)>) {
+    /// The answer before the activation, with the residual.
+    fn with_residual(&self) -> Vec<f32> {
+        let residual = match &self.residual {
+            Input::Floats(x) => x.values(),
+            Input::Codes(x, params) => {
+                let value = |code| (i32::from(code) - params.zero_point()) as f32 * params.scale();
+                x.values().into_iter().map(value).collect()
+            }
+        };
+        self.affine
+            .iter()
+            .zip(residual)
+            .map(|(y, residual)| y + residual)
+            .collect()
+    }
+
+    /// Judges the two outputs of each context, given what they are before the activation.
+    fn judge(&self, affine: &[f32], results: Vec<(Array<f32>, Quantized<Array<u8>>)>) {
         let expected = match self.options.activation {
-            Activation::None => self.affine.clone(),
-            Activation::Relu => naive_leaky_relu(&self.affine, 0.0),
-            Activation::Relu6 => self.affine.iter().map(|x| x.clamp(0.0, 6.0)).collect(),
-            Activation::LeakyRelu(slope) => naive_leaky_relu(&self.affine, slope.into()),
+            Activation::None => affine.to_vec(),
+            Activation::Relu => naive_leaky_relu(affine, 0.0),
+            Activation::Relu6 => affine.iter().map(|x| x.clamp(0.0, 6.0)).collect(),
+            Activation::LeakyRelu(slope) => naive_leaky_relu(affine, slope.into()),
             // It is an approximation, so the first context sets the bits for the others.
             Activation::Gelu => {
                 let first = results[0].0.clone().into_vec();
-                let pairs = self
-                    .affine
-                    .iter()
-                    .zip(&first)
-                    .step_by(1 + first.len() / 500);
+                let pairs = affine.iter().zip(&first).step_by(1 + first.len() / 500);
                 pairs.for_each(|(&x, &y)| assert_gelu(x, y));
                 first
             }
@@ -185,25 +215,46 @@ pub fn assert_gelu(x: f32, y: f32) {
     );
 }
 
+/// Evaluates `$body` with `$x` as a view of `$input`, whichever kind that is.
+macro_rules! viewing {
+    ($input:expr, $x:ident => $body:expr) => {
+        match $input {
+            Input::Floats(x) => {
+                let $x = &x.view();
+                $body
+            }
+            Input::Codes(x, params) => {
+                let $x = &Quantized::new(x.view(), *params);
+                $body
+            }
+        }
+    };
+}
+
 /// Runs a trial on the layers that `$pack` makes, which share method names and no trait.
 macro_rules! run {
     ($trial:ident, $pack:expr) => {{
-        let results = packed($pack).into_iter().map(|(cx, layer)| {
-            let layer = layer.with_options($trial.options).unwrap();
+        let (mut plain, mut with_residual) = (Vec::new(), Vec::new());
+        let joined = Quantized::new($trial.joined.0.view(), $trial.joined.1);
+        let (sum, activation) = $trial.sum;
+        for (cx, layer) in packed($pack) {
+            let (cx, layer) = (&cx, layer.with_options($trial.options).unwrap());
             assert_eq!(layer.to_weights(), $trial.weights);
-            let (floats, codes) = match &$trial.input {
-                Input::Floats(x) => (
-                    layer.forward(&cx, &x.view()),
-                    layer.forward_quantized(&cx, &x.view()),
-                ),
-                Input::Codes(x, params) => {
-                    let x = Quantized::new(x.view(), *params);
-                    (layer.forward(&cx, &x), layer.forward_quantized(&cx, &x))
-                }
-            };
-            (floats.unwrap(), codes.unwrap())
-        });
-        $trial.judge(results.collect());
+            viewing!(&$trial.input, x => {
+                let codes = layer.forward_quantized(cx, x).unwrap();
+                let separate = quantlane::quantized_add(cx, &codes.view(), &joined, sum, activation).unwrap();
+                let fused = layer.forward_quantized_add(cx, x, &joined, sum, activation).unwrap();
+                assert_eq!(fused.params(), &sum);
+                assert_array(fused.into_codes(), &$trial.output, &separate.into_codes().into_vec());
+                plain.push((layer.forward(cx, x).unwrap(), codes));
+                with_residual.push(viewing!(&$trial.residual, residual => (
+                    layer.forward_residual(cx, x, residual).unwrap(),
+                    layer.forward_residual_quantized(cx, x, residual).unwrap(),
+                )));
+            });
+        }
+        $trial.judge(&$trial.affine, plain);
+        $trial.judge(&$trial.with_residual(), with_residual);
     }};
 }
 

@@ -156,10 +156,15 @@ impl Conv {
         }
         let mut pair = |most: usize| [(); 2].map(|()| rng.usize(1..=most));
         let (any, stride, dilation) = (pair(4), pair(3), pair(3));
-        let kind = rng.u8(..5);
+        let kind = rng.u8(..7);
         let (groups, inputs, outputs, kernel) = match kind {
             // Winograd's.
-            0 => (1, rng.usize(16..=most), rng.usize(16..=most), [3, 3]),
+            0 => (
+                1,
+                rng.usize(16..=most + 18),
+                rng.usize(16..=most + 18),
+                [3, 3],
+            ),
             // Pointwise, which reads whole chunks of channels where they lie.
             1 => (
                 rng.usize(1..=2),
@@ -174,6 +179,22 @@ impl Conv {
                 rng.usize(1..=most / 2),
                 rng.usize(1..=most / 2),
                 any,
+            ),
+            // Depthwise with a multiplier, and groups narrow enough to bundle.
+            4 => (
+                rng.usize(1..=most / 2),
+                pick(rng, &[1, 1, 2, 4]),
+                rng.usize(2..=6),
+                any,
+            ),
+            // A first layer, and depthwise kernels that are taller than a lane.
+            5 => pick(
+                rng,
+                &[
+                    (1, 3, most, [7, 5]),
+                    (most, 1, 1, [5, 5]),
+                    (most, 1, 1, [9, 2]),
+                ],
             ),
             _ => (1, rng.usize(1..=most / 2), rng.usize(1..=most), any),
         };

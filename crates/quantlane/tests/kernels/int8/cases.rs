@@ -35,8 +35,8 @@ fn a_broadcast_batch_repeats_the_result() {
 #[test]
 fn padding_holds_the_zero_point() {
     let options = Conv2dOptions::new().with_padding([1; 4]);
-    // Depthwise, a product, and Winograd's.
-    for channels in [1, 2, 16] {
+    // Depthwise, two products, and Winograd's.
+    for channels in [1, 2, 16, 32] {
         let w = View::strided(&[1i8], 0, &[channels, channels, 3, 3], &[0; 4]).unwrap();
         let x = View::strided(
             &[101u8, 102, 103, 104],

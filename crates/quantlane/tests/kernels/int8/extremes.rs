@@ -1,11 +1,11 @@
 //! The worst case of each fast path, and shapes that split work in each way.
 
 use fastrand::Rng;
-use quantlane::Conv2dOptions;
+use quantlane::{Conv2dOptions, Isa, PackedFilters, View, inspect};
 
 use crate::check::product::{Conv, Matmul, image_tensor};
 use crate::check::weights::Kind;
-use crate::support::{Setting, Tensor};
+use crate::support::{Setting, Tensor, packed};
 
 fn filled(rng: &mut Rng, shape: &[usize], value: impl Fn(usize) -> u8) -> Tensor<u8> {
     Tensor::holding(
@@ -69,37 +69,37 @@ fn the_deepest_sums_with_extreme_zero_points() {
     }
 }
 
-/// Constants, stripes and checks each drive one point of both transforms to its limit.
+/// The input follows each pair of the input transform's rows of signs, and the filters each pair of
+/// the filter transform's. That drives every point of both to its limit, and the sums to theirs.
 #[test]
 fn winograd_at_its_widest() {
     let rng = &mut Rng::with_seed(3);
-    let patterns: [fn(usize, usize) -> bool; 8] = [
-        |_, _| true,
-        |_, _| false,
-        |y, _| y % 2 == 0,
-        |_, x| x % 2 == 0,
-        |y, x| (y + x) % 2 == 0,
-        |y, x| (y + x) % 2 == 1,
-        |y, x| (y / 2 + x / 2) % 2 == 0,
-        |y, x| (y / 2 + x / 2) % 2 == 1,
-    ];
-    // The second is too wide for it.
-    for inputs in [1024, 1025] {
-        let conv = conv([patterns.len(), inputs, 4, 4], [16, inputs, 3, 3], 0);
+    let signs = [0b111111, 0b010001, 0b011000, 0b010010, 0b001100, 0b100010];
+    let high = |signs: [usize; 2], y: usize, x: usize| (signs[0] >> y ^ signs[1] >> x) & 1 == 0;
+    // 227 * 9 * 128 is just within what the method can take, and 228 * 9 * 128 is not.
+    for (inputs, suits) in [(227, true), (228, false)] {
+        let conv = conv([72, inputs, 6, 6], [32, inputs, 3, 3], 0);
         let x = filled(rng, &conv.input, |i| {
-            255 * u8::from(patterns[i / 16 / inputs](i / 4 % 4, i % 4))
+            let image = i / 36 / inputs;
+            let high = high([signs[image % 6], signs[image / 6 % 6]], i / 6 % 6, i % 6);
+            255 * u8::from(high == (image < 36))
         });
-        let weights = Vec::from_iter((0..16 * conv.depth()).map(|i| {
+        let weights = Vec::from_iter((0..32 * conv.depth()).map(|i| {
             let output = i / conv.depth();
-            if patterns[output / 2](i / 3 % 3, i % 3) == output.is_multiple_of(2) {
-                127
-            } else {
-                -128
-            }
+            let high = high([output % 4, output / 4 % 4], i / 3 % 3, i % 3);
+            if high == (output < 16) { 127 } else { -128 }
         }));
-        for zero in [0, 255] {
-            conv.check(rng, (&x, zero), &weights, &[]);
+        let view = View::new(&weights, &conv.filters).unwrap();
+        for (cx, w) in packed(|cx| PackedFilters::new(cx, &view, &[], conv.options)) {
+            let expected = suits && cfg!(target_arch = "x86_64") && cx.isa() != Isa::Portable;
+            assert_eq!(
+                inspect::filter_paths(&w)[0] == "winograd",
+                expected,
+                "{cx:?}"
+            );
         }
+        let zero = if suits { 255 } else { 0 };
+        conv.check(rng, (&x, zero), &weights, &[]);
     }
 }
 
@@ -126,6 +126,8 @@ fn work_split_by_rows_and_by_columns() {
         for conv in [
             conv([1, 64, 7, 7], [200, 64, 3, 3], 1),
             conv([1, 17, 33, 31], [40, 17, 3, 3], 1),
+            conv([2, 33, 22, 27], [40, 33, 3, 3], 1),
+            conv([2, 52, 19, 23], [52, 4, 3, 3], 1),
             conv([1, 128, 15, 15], [200, 64, 1, 1], 0),
             conv([1, 70, 31, 33], [70, 1, 3, 3], 1),
         ] {

@@ -89,7 +89,13 @@ fn scratch_does_not_grow_with_the_batch() {
                 .with_options(options)
                 .unwrap();
             assert_flat(&[384, 50], |x| layer.forward(&cx, x));
-            for filters in [[16, 16, 3, 3], [8, 16, 1, 1], [16, 1, 3, 3], [4, 8, 2, 2]] {
+            for filters in [
+                [16, 16, 3, 3],
+                [32, 1, 3, 3],
+                [8, 16, 1, 1],
+                [16, 1, 3, 3],
+                [4, 8, 2, 2],
+            ] {
                 let groups = Conv2dOptions::new().with_groups(16 / filters[1]);
                 let layer = QConv2d::new(&cx, &gaussian(&filters), groups)
                     .unwrap()

@@ -4,6 +4,7 @@ mod cases;
 mod extremes;
 mod footprint;
 mod refusals;
+mod rounding;
 
 use fastrand::Rng;
 use quantlane::QWeights;

@@ -1,0 +1,105 @@
+//! The modules of the three library crates import one way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// For each module of a folder, the others there that it names.
+type Graph = BTreeMap<String, BTreeSet<String>>;
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../crates/{name}/src"))
+}
+
+/// The code of a file or a folder, with no comments.
+fn code(path: &Path) -> String {
+    if let Ok(entries) = fs::read_dir(path) {
+        return entries.map(|entry| code(&entry.unwrap().path())).collect();
+    }
+    let text = fs::read_to_string(path).unwrap();
+    text.lines()
+        .flat_map(|line| [line.split("//").next().unwrap(), "\n"])
+        .collect()
+}
+
+/// The modules in `folder`, whose code reaches each other through any of `prefixes`.
+fn graph(folder: &Path, prefixes: &[&str]) -> Graph {
+    let mut graph = Graph::new();
+    for path in fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let (module, code) = (path.file_stem().unwrap().to_str().unwrap(), code(&path));
+        let paths = prefixes
+            .iter()
+            .flat_map(|prefix| code.split(prefix).skip(1));
+        let first = |path: &str| {
+            path.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+                .map(str::to_owned)
+        };
+        if !matches!(module, "lib" | "mod") {
+            graph.insert(
+                module.into(),
+                paths
+                    .filter_map(first)
+                    .filter(|name| name != module)
+                    .collect(),
+            );
+        }
+    }
+    graph
+}
+
+/// The modules that are in a cycle, or import one that is.
+fn tangled(mut graph: Graph) -> Vec<String> {
+    let is_leaf =
+        |graph: &Graph, name: &String| !graph[name].iter().any(|name| graph.contains_key(name));
+    while let Some(leaf) = graph.keys().find(|name| is_leaf(&graph, name)).cloned() {
+        graph.remove(&leaf);
+    }
+    graph.into_keys().collect()
+}
+
+#[test]
+fn no_module_imports_one_that_imports_it() {
+    for name in ["quantlane", "quantlane-candle", "quantlane-burn"] {
+        let modules = graph(&source(name), &["crate::"]);
+        for (module, imports) in &modules {
+            let hidden = imports.iter().find(|import| !modules.contains_key(*import));
+            assert_eq!(
+                hidden, None,
+                "{name}'s {module} imports through the crate root"
+            );
+        }
+        assert_eq!(tangled(modules), [""; 0], "in {name}");
+    }
+    for folder in [
+        "conv",
+        "file",
+        "gemm",
+        "gemm/epilogue",
+        "gemm/tile",
+        "gemm/tile/avx2",
+        "layers",
+        "strided",
+    ] {
+        let absolute = format!("crate::{}::", folder.replace('/', "::"));
+        let modules = graph(&source("quantlane").join(folder), &["super::", &absolute]);
+        assert_eq!(tangled(modules), [""; 0], "in {folder}");
+    }
+}
+
+#[test]
+fn the_kernel_crate_is_in_layers() {
+    let mut modules = graph(&source("quantlane"), &["crate::"]);
+    let order = ["layers", "ops", "conv", "gemm", "input", "strided", "simd"];
+    for (i, lower) in order.iter().enumerate() {
+        let upward = order[..i]
+            .iter()
+            .find(|upper| modules[*lower].contains(**upper));
+        assert_eq!(upward, None, "{lower} imports from above");
+    }
+    modules.get_mut("simd").unwrap().insert("ops".into());
+    assert!(!tangled(modules).is_empty(), "a cycle would go unnoticed");
+}
