@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::error::{Result, bail};
 use crate::layout::PerAxis;
-use crate::{QParams, View};
+use crate::quantized::QParams;
+use crate::view::View;
 
 const OP: &str = "Calibrator";
 

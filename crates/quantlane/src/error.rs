@@ -80,7 +80,7 @@ pub fn error(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> E
 /// Returns early with an error: `bail!(Shape, op, "x has rank {rank}")`.
 macro_rules! bail {
     ($kind:ident, $op:expr, $($message:tt)+) => {
-        return Err($crate::error::error($crate::ErrorKind::$kind, $op, format_args!($($message)+)))
+        return Err($crate::error::error($crate::error::ErrorKind::$kind, $op, format_args!($($message)+)))
     };
 }
 pub(crate) use bail;

@@ -26,7 +26,6 @@
 //! the result's shape, and `f_inplace` overwrites its input.
 
 mod activation;
-mod any_layer;
 mod array;
 mod attend;
 mod buffer;
@@ -45,7 +44,6 @@ mod isa;
 mod join;
 mod layers;
 mod layout;
-mod norm;
 mod normalize;
 mod ops;
 mod quantized;
@@ -66,8 +64,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
-pub use layers::{BatchNorm, LayerInput, LayerOptions, QConv2d, QLinear, QWeights};
-pub use norm::LayerNorm;
+pub use layers::{BatchNorm, LayerInput, LayerNorm, LayerOptions, QConv2d, QLinear, QWeights};
 pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::interleave::{
@@ -94,8 +91,8 @@ pub use view::{View, ViewMut};
 /// What the two adapters share. Not part of the public API: it may change in any release.
 #[doc(hidden)]
 pub mod adapter {
-    pub use crate::any_layer::{AnyLayer, FloatsOrCodes};
     pub use crate::error::error;
+    pub use crate::layers::{AnyLayer, FloatsOrCodes};
     pub use crate::ops::scatter::{ScatterRoutes, scatter_routes};
     pub use crate::to_vec::to_vec;
 }

@@ -3,10 +3,11 @@
 use burn::module::{Module, Param};
 use burn::tensor::{Int, Tensor};
 use burn_nn::{BatchNorm, Linear};
-use quantlane::{LayerOptions, QWeights, Quantized, Result};
+use quantlane::adapter::AnyLayer;
+use quantlane::{Activation, LayerOptions, QParams, QWeights, Quantized, Result};
 
 use super::input::LayerInput;
-use super::run::{to_codes, to_floats};
+use super::run::{joined, to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
 use crate::context::context;
 
@@ -105,6 +106,51 @@ impl QLinear {
         x: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
         to_codes(&self.kernel, x)
+    }
+
+    /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
+    /// It is shaped like the result, and is f32 or codes.
+    ///
+    /// # Errors
+    /// As `forward`, for `residual` too.
+    pub fn forward_residual<const D: usize>(
+        &self,
+        x: impl LayerInput<D>,
+        residual: impl LayerInput<D>,
+    ) -> Result<Tensor<D>> {
+        with_residual(&self.kernel, x, residual, AnyLayer::floats)
+    }
+
+    /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As [`forward_quantized`](Self::forward_quantized), for `residual` too.
+    pub fn forward_residual_quantized<const D: usize>(
+        &self,
+        x: impl LayerInput<D>,
+        residual: impl LayerInput<D>,
+    ) -> Result<Quantized<Tensor<D, Int>>> {
+        let codes = with_residual(&self.kernel, x, residual, AnyLayer::codes)?;
+        Ok(self.kernel.with_output_params(codes))
+    }
+
+    /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
+    /// with `residual`, in one pass and with the same bits. `residual` is shaped like the result.
+    ///
+    /// That rounds to codes twice, as a model that was calibrated with a separate sum expects.
+    /// [`forward_residual_quantized`](Self::forward_residual_quantized) rounds once.
+    ///
+    /// # Errors
+    /// As both calls.
+    pub fn forward_quantized_add<const D: usize>(
+        &self,
+        x: impl LayerInput<D>,
+        residual: Quantized<Tensor<D, Int>>,
+        output: QParams,
+        activation: Activation,
+    ) -> Result<Quantized<Tensor<D, Int>>> {
+        joined(&self.kernel, x, residual, (output, activation))
     }
 
     /// The options in use.

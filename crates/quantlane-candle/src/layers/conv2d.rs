@@ -2,10 +2,11 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{BatchNorm, Conv2d};
-use quantlane::{Conv2dOptions, LayerOptions, QWeights, Quantized};
+use quantlane::adapter::AnyLayer;
+use quantlane::{Activation, Conv2dOptions, LayerOptions, QParams, QWeights, Quantized};
 
 use super::input::LayerInput;
-use super::run::{to_codes, to_floats};
+use super::run::{joined, to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
 use crate::error::to_candle;
 use crate::threads::with_context;
@@ -108,6 +109,51 @@ impl QConv2d {
     /// Any `x` that tracks gradients is a [`Gradient`](crate::ErrorKind::Gradient) error.
     pub fn forward_quantized(&self, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
         to_codes(&self.kernel, x)
+    }
+
+    /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
+    /// It is shaped like the result, and is f32 or codes.
+    ///
+    /// # Errors
+    /// As `forward`, for `residual` too. Neither may track gradients.
+    pub fn forward_residual(
+        &self,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Tensor> {
+        with_residual(&self.kernel, x, residual, AnyLayer::floats)
+    }
+
+    /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
+    /// [`LayerOptions::output`], in one pass and with the same bits.
+    ///
+    /// # Errors
+    /// As [`forward_quantized`](Self::forward_quantized), for `residual` too.
+    pub fn forward_residual_quantized(
+        &self,
+        x: &impl LayerInput,
+        residual: &impl LayerInput,
+    ) -> Result<Quantized<Tensor>> {
+        let codes = with_residual(&self.kernel, x, residual, AnyLayer::codes)?;
+        Ok(self.kernel.with_output_params(codes))
+    }
+
+    /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
+    /// with `residual`, in one pass and with the same bits. `residual` is shaped like the result.
+    ///
+    /// That rounds to codes twice, as a model that was calibrated with a separate sum expects.
+    /// [`forward_residual_quantized`](Self::forward_residual_quantized) rounds once.
+    ///
+    /// # Errors
+    /// As both calls.
+    pub fn forward_quantized_add(
+        &self,
+        x: &impl LayerInput,
+        residual: &Quantized<Tensor>,
+        output: QParams,
+        activation: Activation,
+    ) -> Result<Quantized<Tensor>> {
+        joined(&self.kernel, x, residual, (output, activation))
     }
 
     /// The options in use.

@@ -9,6 +9,7 @@
 mod head;
 
 use crate::context::Context;
+use crate::element::DType;
 use crate::error::Result;
 use crate::layout::Order;
 use crate::simd::dispatch;
@@ -28,7 +29,7 @@ pub(crate) fn attend(
     lengths: &[usize],
     out: &mut dyn Output,
 ) -> Result<()> {
-    let (shape, dtype) = (operands[0].shape(), crate::element::DType::F32);
+    let (shape, dtype) = (operands[0].shape(), DType::F32);
     assert!(
         operands
             .iter()

@@ -5,13 +5,14 @@ use std::ops::Range;
 use super::epilogue::Codings;
 use crate::buffer::Buffer;
 use crate::context::Context;
+use crate::convert;
 use crate::error::Result;
 use crate::input::{Activations, Coding, Input, quantize_rows};
 use crate::layout::{Layout, RowMap};
 use crate::quantized::Granularity;
 use crate::simd::BLOCK;
+use crate::strided;
 use crate::view::{View, ViewMut};
-use crate::{convert, strided};
 
 /// The rows of a product's left operand.
 ///

@@ -7,12 +7,13 @@ use super::dynamic::Extent;
 use super::{Activations, Coding, Input};
 use crate::buffer::Buffer;
 use crate::context::Context;
+use crate::convert;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::quantized::{Granularity, QParams};
 use crate::simd::dispatch;
+use crate::strided;
 use crate::view::{View, ViewMut};
-use crate::{convert, strided};
 
 /// Images with one coding, stored `[image][height][width][channels]`.
 #[derive(Clone, Copy)]

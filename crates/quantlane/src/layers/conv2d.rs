@@ -39,7 +39,7 @@ const OP: &str = "QConv2d";
 #[derive(Clone)]
 pub struct QConv2d {
     packed: Arc<Convolution>,
-    scaling: Scaling,
+    pub(super) scaling: Scaling,
 }
 
 impl QConv2d {
@@ -142,7 +142,10 @@ impl QConv2d {
             .joined(x.either(), residual, (output, activation), &self.runner(cx))
     }
 
-    fn runner(&self, cx: &Context) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
+    pub(super) fn runner(
+        &self,
+        cx: &Context,
+    ) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
         move |x, stages, out| self.packed.run(cx, OP, x, stages, out)
     }
 

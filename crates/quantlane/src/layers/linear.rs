@@ -38,7 +38,7 @@ const OP: &str = "QLinear";
 #[derive(Clone)]
 pub struct QLinear {
     packed: Arc<Matrix>,
-    scaling: Scaling,
+    pub(super) scaling: Scaling,
 }
 
 impl QLinear {
@@ -166,7 +166,10 @@ impl QLinear {
             .joined(x.either(), residual, (output, activation), &self.runner(cx))
     }
 
-    fn runner(&self, cx: &Context) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
+    pub(super) fn runner(
+        &self,
+        cx: &Context,
+    ) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
         move |x, stages, out| gemm::product(cx, OP, x, &self.packed, stages, out)
     }
 

@@ -1,14 +1,18 @@
 //! Quantized layers: packed weights, and what turns their exact sums into values.
 
+mod any;
 mod conv2d;
 mod input;
 mod linear;
+mod norm;
 mod options;
 mod scaling;
 mod weights;
 
+pub use any::{AnyLayer, FloatsOrCodes};
 pub use conv2d::QConv2d;
 pub use input::LayerInput;
 pub use linear::QLinear;
+pub use norm::LayerNorm;
 pub use options::LayerOptions;
 pub use weights::{BatchNorm, QWeights};

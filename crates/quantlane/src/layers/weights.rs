@@ -1,9 +1,12 @@
 //! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
 
 use crate::buffer::zeroed;
+use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::quantized::is_scale;
-use crate::{AxisQParams, Context, QParams, View, ViewMut, quantize_into, strided};
+use crate::ops::quantize::quantize_into;
+use crate::quantized::{AxisQParams, QParams, is_scale};
+use crate::strided;
+use crate::view::{View, ViewMut};
 
 /// The statistics and parameters of a batch norm that follows a layer, one entry a channel.
 #[derive(Clone, Copy, Debug)]

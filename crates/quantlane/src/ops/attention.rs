@@ -1,8 +1,10 @@
 //! Self-attention over sequences that are packed with no padding.
 
+use crate::array::Array;
 use crate::attend::attend;
+use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::{Array, Context, View};
+use crate::view::View;
 
 const OP: &str = "self_attention";
 

@@ -3,11 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::conv::Convolution;
+use crate::conv::window::Conv2dOptions;
 use crate::error::Result;
 use crate::gemm::Stages;
 use crate::input::Activations;
-use crate::{Array, Context, Conv2dOptions, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// The weights and options of [`conv2d_integer`], packed once for many calls. Clones share them.
 ///

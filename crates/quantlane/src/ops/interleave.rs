@@ -3,11 +3,13 @@
 //! Both are strided copies: seen as `[.., groups, columns, 4]`, the packed and the plain matrix
 //! hold the same elements. [`strided::regroup`] moves them.
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::element::Element;
 use crate::error::{Result, bail};
 use crate::layout::per_axis;
 use crate::strided::{self, Direction, Output, Source};
-use crate::{Array, Context, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// Interleaves each four rows: `[.., m, k]` becomes `[.., ceil(m / 4), 4 * k]`, with
 /// `out[r / 4][4 * c + r % 4] = x[r][c]` and zeros for missing rows.

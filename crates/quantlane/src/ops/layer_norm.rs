@@ -1,8 +1,10 @@
 //! Layer normalization: one of the two float steps between a transformer's quantized layers.
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::normalize::normalize;
-use crate::{Array, Context, View};
+use crate::view::View;
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`.
 ///

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::gemm::{self, Matrix, Stages};
 use crate::input::Activations;
-use crate::{Array, Context, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// The right operand of [`matmul_integer`], packed once for many products. Clones share it.
 ///

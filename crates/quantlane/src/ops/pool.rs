@@ -3,13 +3,16 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u16x32;
 
+use crate::array::Array;
 use crate::buffer::zeroed;
-use crate::conv::window::Slide;
+use crate::context::Context;
+use crate::conv::window::{Conv2dOptions, Pool2dOptions, Slide};
 use crate::error::{Result, bail};
 use crate::input::{Activations, Images, Stack};
 use crate::layout::{Layout, Order};
+use crate::quantized::Quantized;
 use crate::simd::{BLOCK, Codes, dispatch, partial};
-use crate::{Array, Context, Conv2dOptions, Pool2dOptions, Quantized, View};
+use crate::view::View;
 
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
 /// of `x`, and is [channels-last](Array::is_channels_last).

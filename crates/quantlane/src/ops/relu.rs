@@ -6,6 +6,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{i16x16, mask16x16, u16x16};
 use half::{bf16, f16};
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::convert::unpair;
 use crate::element::{Code, DType, Element, Float, Signed};
 use crate::error::{Result, bail};
@@ -13,7 +15,7 @@ use crate::layout::Order;
 use crate::quantized::{Granularity, Quantization, Quantized};
 use crate::simd::{BLOCK, Block, Byte, Codes, Elementwise, Half, four, load, store};
 use crate::strided::Io;
-use crate::{Array, Context, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// `x < 0 ? 0 : x`. NaN stays NaN, and `-0` stays `-0`.
 ///

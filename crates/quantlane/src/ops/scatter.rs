@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::element::{Element, Index};
 use crate::error::{Result, bail};
 use crate::layout::per_axis;
 use crate::strided::{self, Indices, Io, ScatterMode, Source};
-use crate::{Array, Context, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// Sends slice `i` of `updates` along `dim` to slice `index[i]` of `x`. Slices that are not hit
 /// keep their values.

@@ -5,12 +5,14 @@ use std::marker::PhantomData;
 use fearless_simd::i16x32;
 use fearless_simd::prelude::*;
 
+use crate::array::Array;
+use crate::context::Context;
 use crate::element::{DType, Widening};
 use crate::error::Result;
 use crate::layout::{Order, broadcast};
 use crate::simd::{BLOCK, Block, Elementwise, load, store, widen_codes};
 use crate::strided::{self, Output, Source};
-use crate::{Array, Context, View, ViewMut};
+use crate::view::{View, ViewMut};
 
 /// What becomes of a difference that does not fit i16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -139,9 +139,10 @@ impl QLayer {
         let attended = self_attention(q, k, v, heads, lengths)?;
         let x = self
             .attention_norm
-            .forward(self.attention_output.forward(attended)? + x)?;
+            .forward(self.attention_output.forward_residual(attended, x)?)?;
         let inner = self.intermediate.forward(x.clone())?;
-        self.output_norm.forward(self.output.forward(inner)? + x)
+        self.output_norm
+            .forward(self.output.forward_residual(inner, x)?)
     }
 
     fn size_in_bytes(&self) -> usize {

@@ -97,15 +97,18 @@ impl QResNet {
 
 impl QBlock {
     fn forward(&self, x: Quantized<Tensor<4, Int>>) -> Result<Quantized<Tensor<4, Int>>> {
-        let mut y = x.clone();
-        for conv in &self.branch {
+        let shortcut = match &self.downsample {
+            Some(conv) => conv.forward_quantized(x.clone())?,
+            None => x.clone(),
+        };
+        let Some((last, branch)) = self.branch.split_last() else {
+            return quantized_add(x, shortcut, self.sum, Activation::Relu);
+        };
+        let mut y = x;
+        for conv in branch {
             y = conv.forward_quantized(y)?;
         }
-        let shortcut = match &self.downsample {
-            Some(conv) => conv.forward_quantized(x)?,
-            None => x,
-        };
-        quantized_add(y, shortcut, self.sum, Activation::Relu)
+        last.forward_quantized_add(y, shortcut, self.sum, Activation::Relu)
     }
 
     fn convs(&self) -> impl Iterator<Item = &QConv2d> {

@@ -94,15 +94,18 @@ impl QResNet {
 
 impl QBlock {
     fn forward(&self, x: &Quantized<Tensor>) -> Result<Quantized<Tensor>> {
-        let mut y = x.clone();
-        for conv in &self.branch {
-            y = conv.forward_quantized(&y)?;
-        }
         let shortcut = match &self.downsample {
             Some(conv) => conv.forward_quantized(x)?,
             None => x.clone(),
         };
-        quantized_add(&y, &shortcut, self.sum, Activation::Relu)
+        let Some((last, branch)) = self.branch.split_last() else {
+            return quantized_add(x, &shortcut, self.sum, Activation::Relu);
+        };
+        let mut y = x.clone();
+        for conv in branch {
+            y = conv.forward_quantized(&y)?;
+        }
+        last.forward_quantized_add(&y, &shortcut, self.sum, Activation::Relu)
     }
 
     fn convs(&self) -> impl Iterator<Item = &QConv2d> {

@@ -19,6 +19,29 @@ pub struct CandleImage(cc::Tensor, Option<QParams>);
 
 type Layer = Either<QLinear, QConv2d>;
 
+/// Evaluates `$body` with `$x` as the image's floats or its codes.
+macro_rules! operand {
+    ($x:ident = $image:expr => $body:expr) => {
+        if $image.params().is_none() {
+            let $x = &$image.0;
+            $body
+        } else {
+            let $x = &$image.codes();
+            $body
+        }
+    };
+}
+
+/// Calls a method that both kinds of layer have.
+macro_rules! call {
+    ($layer:ident.$method:ident($x:ident = $image:expr $(, $rest:expr)*)) => {
+        operand!($x = $image => match $layer {
+            Layer::Linear(layer) => layer.$method($x $(, $rest)*),
+            Layer::Conv(layer) => layer.$method($x $(, $rest)*),
+        })
+    };
+}
+
 impl From<cc::Tensor> for CandleImage {
     fn from(tensor: cc::Tensor) -> Self {
         Self(tensor, None)
@@ -229,21 +252,26 @@ impl Image for CandleImage {
     }
 
     fn forward(&self, layer: &Layer) -> Outcome<Self> {
-        Ok(Self::from(match (layer, self.1) {
-            (Layer::Linear(layer), None) => layer.forward(&self.0),
-            (Layer::Linear(layer), Some(_)) => layer.forward(&self.codes()),
-            (Layer::Conv(layer), None) => layer.forward(&self.0),
-            (Layer::Conv(layer), Some(_)) => layer.forward(&self.codes()),
-        }?))
+        Ok(Self::from(call!(layer.forward(x = self))?))
     }
 
     fn forward_quantized(&self, layer: &Layer) -> Outcome<Self> {
-        Ok(Self::from(match (layer, self.1) {
-            (Layer::Linear(layer), None) => layer.forward_quantized(&self.0),
-            (Layer::Linear(layer), Some(_)) => layer.forward_quantized(&self.codes()),
-            (Layer::Conv(layer), None) => layer.forward_quantized(&self.0),
-            (Layer::Conv(layer), Some(_)) => layer.forward_quantized(&self.codes()),
-        }?))
+        Ok(call!(layer.forward_quantized(x = self))?.into())
+    }
+
+    fn forward_residual(&self, layer: &Layer, residual: &Self) -> Outcome<Self> {
+        Ok(Self::from(
+            operand!(r = residual => call!(layer.forward_residual(x = self, r)))?,
+        ))
+    }
+
+    fn forward_residual_quantized(&self, layer: &Layer, residual: &Self) -> Outcome<Self> {
+        Ok(operand!(r = residual => call!(layer.forward_residual_quantized(x = self, r)))?.into())
+    }
+
+    fn forward_add(&self, layer: &Layer, residual: &Self, output: QParams) -> Outcome<Self> {
+        let r = &residual.codes();
+        Ok(call!(layer.forward_quantized_add(x = self, r, output, Activation::None))?.into())
     }
 
     fn save(model: &Model<Self>, path: &Path) -> Outcome<()> {

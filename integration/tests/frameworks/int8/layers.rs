@@ -12,6 +12,7 @@ in_both_frameworks!(images:
     convolutions_are_within_the_bound,
     every_float_type_gives_the_same_weights,
     fused_steps_equal_separate_ones,
+    a_fused_residual_equals_separate_steps,
     a_batch_axis_of_stride_zero,
     a_row_does_not_depend_on_its_batch,
     an_image_does_not_depend_on_its_batch,
@@ -137,6 +138,46 @@ fn fused_steps_equal_separate_ones<I: Image>() {
                     &y.quantize(output).unwrap(),
                 );
             }
+        }
+    }
+}
+
+fn a_fused_residual_equals_separate_steps<I: Image>() {
+    let [output, sum, coarse] =
+        [(0.75, 90), (1.5, 100), (0.5, 128)].map(|(scale, zero)| QParams::u8(scale, zero).unwrap());
+    let options = LayerOptions::new()
+        .with_output(output)
+        .with_activation(Activation::Relu);
+    for spec in both_kinds() {
+        let (plain, fused) = (
+            I::layer(&spec, LayerOptions::new()).unwrap(),
+            I::layer(&spec, options).unwrap(),
+        );
+        let x = I::sample(F32, spec.input(), 0);
+        let y = x.forward(&plain).unwrap();
+        for floats in I::layouts(F32, y.shape()) {
+            let codes = floats.quantize(coarse).unwrap();
+            for (residual, values) in [
+                (&floats, floats.clone()),
+                (&codes, codes.dequantize().unwrap()),
+            ] {
+                let (host, values) = (y.read(), values.read().values);
+                let sums = std::iter::zip(&host.values, values).map(|(&y, r)| y as f32 + r as f32);
+                let expected = I::new(&Host::new(F32, host.shape, sums), y.shape())
+                    .relu()
+                    .unwrap();
+                assert_identical(&x.forward_residual(&fused, residual).unwrap(), &expected);
+                assert_identical(
+                    &x.forward_residual_quantized(&fused, residual).unwrap(),
+                    &expected.quantize(output).unwrap(),
+                );
+            }
+            let separate = x
+                .forward_quantized(&fused)
+                .unwrap()
+                .add(&codes, sum)
+                .unwrap();
+            assert_identical(&x.forward_add(&fused, &codes, sum).unwrap(), &separate);
         }
     }
 }

@@ -86,6 +86,10 @@ pub trait Image: Clone + Send + Sync {
     fn weights(layer: &Self::Layer) -> QWeights;
     fn forward(&self, layer: &Self::Layer) -> Outcome<Self>;
     fn forward_quantized(&self, layer: &Self::Layer) -> Outcome<Self>;
+    fn forward_residual(&self, layer: &Self::Layer, residual: &Self) -> Outcome<Self>;
+    fn forward_residual_quantized(&self, layer: &Self::Layer, residual: &Self) -> Outcome<Self>;
+    /// With no activation, as [`add`](Self::add).
+    fn forward_add(&self, layer: &Self::Layer, residual: &Self, output: QParams) -> Outcome<Self>;
     fn save(model: &Model<Self>, path: &Path) -> Outcome<()>;
     fn load(path: &Path) -> Outcome<Model<Self>>;
 

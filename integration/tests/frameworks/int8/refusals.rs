@@ -6,7 +6,7 @@ use quantlane::{Activation, Conv2dOptions, LayerOptions, Pool2dOptions, QParams}
 use super::{Image, Outcome, Spec};
 use crate::host::DType::{F16, F32, F64, I32, U8};
 
-in_both_frameworks!(images: gradients, dtypes, shapes, parameters);
+in_both_frameworks!(images: gradients, dtypes, shapes, parameters, residuals);
 
 const PLAIN: Conv2dOptions = Conv2dOptions::new();
 const SHAPE: [usize; 4] = [1, 3, 2, 3];
@@ -194,4 +194,33 @@ fn parameters<I: Image>() {
     }
     assert_refused(I::calibrate(&[], None), Quantization, &[]);
     assert_refused(I::calibrate(&[], Some(101.0)), Argument, &["101"]);
+}
+
+fn residuals<I: Image>() {
+    for (name, layer) in layers::<I>() {
+        let x = I::sample(F32, SHAPE, 0);
+        let shape = x.forward(&layer).unwrap().shape();
+        for (residual, kind) in [
+            (I::sample(F32, SHAPE, 1), Shape),
+            (I::sample(F64, shape, 1), DType),
+            (I::sample(F32, shape, 1).tracked(), Gradient),
+        ] {
+            assert_refused(
+                x.forward_residual(&layer, &residual),
+                kind,
+                &[name, "residual"],
+            );
+            assert_refused(
+                x.forward_residual_quantized(&layer, &residual),
+                kind,
+                &[name, "residual"],
+            );
+        }
+        let coarse = I::sample(U8, shape, 1).with_params(QParams::u8(2000.0, 0).unwrap());
+        assert_refused(
+            x.forward_add(&layer, &coarse, unit()),
+            Quantization,
+            &[name, "residual", "2000"],
+        );
+    }
 }

@@ -1,6 +1,7 @@
 //! What a tile is, and a matrix as panels in one tile's format.
 
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::buffer::{Buffer, reserved};
 use crate::context::Context;
@@ -55,7 +56,7 @@ pub(super) trait Tile: Microkernel {
 }
 
 /// A matrix that is packed for some tile.
-pub(crate) trait Packed: Send + Sync {
+pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// The rows that the tile takes at once.
     fn tile_rows(&self) -> usize;
 
@@ -167,7 +168,10 @@ fn add_up(plain: &[i8], sums: &mut [i32]) {
     }
 }
 
-impl<T: Tile> Packed for Panels<T> {
+impl<T: Tile> Packed for Panels<T>
+where
+    Self: UnwindSafe + RefUnwindSafe,
+{
     fn tile_rows(&self) -> usize {
         T::ROWS
     }
