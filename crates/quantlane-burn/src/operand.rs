@@ -2,7 +2,7 @@
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::tensor::{Bytes, DType, Shape};
-use quantlane::adapter::{FloatsOrCodes, error};
+use quantlane::adapter::{Dense, FloatsOrCodes, error};
 use quantlane::{Array, Error, ErrorKind, QParams, Quantized, Result, View, ViewMut};
 use smallvec::SmallVec;
 
@@ -76,6 +76,35 @@ impl Operand<'_> {
         let bytes = Bytes::from_elems(f(&storage.into())?.into_storage());
         *self.tensor = FlexTensor::new(bytes, layout.clone(), T::dtype());
         Ok(())
+    }
+
+    /// The elements, if they are a row-major run of `T`.
+    #[inline]
+    pub(crate) fn dense<T: Element>(&self) -> Option<Dense<'_, T>> {
+        let layout = self.tensor.layout();
+        let (start, end) = layout
+            .contiguous_offsets()
+            .filter(|_| self.tensor.dtype() == T::dtype())?;
+        let data = bytemuck::try_cast_slice(self.tensor.bytes()).ok()?;
+        Some((data.get(start..end)?, layout.shape()))
+    }
+
+    /// Becomes what `kernel` makes of its [`dense`](Self::dense) elements, in the same shape, and
+    /// says whether it did. For a small call, views would cost more than the work.
+    #[inline]
+    pub(crate) fn map_small<T: Element>(
+        &mut self,
+        kernel: impl FnOnce(Dense<T>) -> Option<Vec<T>>,
+    ) -> bool {
+        let Some(y) = self.dense().and_then(kernel) else {
+            return false;
+        };
+        let layout = match self.tensor.layout() {
+            layout if layout.start_offset() == 0 => layout.clone(),
+            layout => Layout::contiguous(layout.shape().clone()),
+        };
+        *self.tensor = FlexTensor::new(Bytes::from_elems(y), layout, T::dtype());
+        true
     }
 
     /// Becomes `array`.

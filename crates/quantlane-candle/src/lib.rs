@@ -52,6 +52,7 @@ mod file;
 mod layers;
 mod modules;
 mod ops;
+mod small;
 mod threads;
 
 pub use calibrator::Calibrator;

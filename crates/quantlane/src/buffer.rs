@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use crate::element::Element;
-use crate::error::{Result, bail};
+use crate::error::{Error, ErrorKind, Result, error};
 
 /// Zeroed elements from a 64-byte boundary, so that no vector load straddles two lines.
 #[derive(Default)]
@@ -43,24 +43,23 @@ impl<T: Element> Buffer<T> {
     }
 }
 
-/// `len` zeros, or an error if there is no room for them.
+/// `len` zeros, or an error if there is no room for them. The pages of a large buffer are left for
+/// the threads that fill it to fault in.
 pub(crate) fn zeroed<T: Element>(op: &'static str, len: usize) -> Result<Vec<T>> {
-    let mut data = reserved(op, len)?;
-    data.resize(len, T::default());
-    Ok(data)
+    bytemuck::try_zeroed_vec(len).map_err(|()| too_large(op, len))
 }
 
 /// An empty vector with room for `len` values, or an error if there is none.
 pub(crate) fn reserved<T>(op: &'static str, len: usize) -> Result<Vec<T>> {
     let mut data = Vec::new();
-    if data.try_reserve_exact(len).is_err() {
-        bail!(
-            Allocation,
-            op,
-            "a buffer of {len} elements is too large to allocate"
-        );
-    }
+    data.try_reserve_exact(len)
+        .map_err(|_| too_large(op, len))?;
     Ok(data)
+}
+
+fn too_large(op: &'static str, len: usize) -> Error {
+    let message = format_args!("a buffer of {len} elements is too large to allocate");
+    error(ErrorKind::Allocation, op, message)
 }
 
 impl<T> Deref for Buffer<T> {

@@ -10,7 +10,7 @@ use crate::view::View;
 const OP: &str = "Calibrator";
 
 /// The most elements that a view may reach by repeating those of its buffer.
-const MAX_BROADCAST: usize = 1 << 30;
+const MAX_OBSERVED: usize = 1 << 30;
 
 /// The low bits of a [`key`], which the histogram drops. Seven bits of mantissa are left.
 const BIN_BITS: u32 = 16;
@@ -76,11 +76,11 @@ impl Calibrator {
     /// [`Shape`](crate::ErrorKind::Shape) if `x` is broadcast to more than 2³⁰ elements.
     pub fn observe(&mut self, x: &View<f32>) -> Result<()> {
         let (data, layout) = x.parts();
-        if layout.len() > data.len().max(MAX_BROADCAST) {
+        if layout.len() > data.len().max(MAX_OBSERVED) {
             bail!(
                 Shape,
                 OP,
-                "x of shape {:?} is broadcast to more than {MAX_BROADCAST} elements",
+                "x of shape {:?} is broadcast to more than {MAX_OBSERVED} elements",
                 x.shape()
             );
         }

@@ -66,6 +66,7 @@ impl Context<'_> {
         self.cpu.isa()
     }
 
+    #[inline]
     pub(crate) fn level(&self) -> Level {
         self.cpu.level()
     }

@@ -6,7 +6,7 @@ use crate::activation::Activation;
 use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::quantized::QParams;
-use crate::simd::{Floats, Ints, round_to_i32};
+use crate::simd::{Floats, across};
 
 /// Past this ratio of an input's scale to the output's, the offset starts to lose whole codes.
 const MAX_RATIO: f32 = 1024.0;
@@ -61,10 +61,16 @@ impl Join {
         })
     }
 
-    /// The sum of two units of codes, not yet clamped. [`MAX_RATIO`] keeps it far inside i32.
+    /// The sums of some codes, to be rounded and clamped. [`MAX_RATIO`] keeps them far inside i32.
     #[inline(always)]
-    pub(crate) fn add<S: Simd>(self, simd: S, a: Floats<S>, b: Floats<S>) -> Ints<S> {
-        let partial = b.mul_add_precise(self.ratios[1], self.offset);
-        round_to_i32(simd, a.mul_add_precise(self.ratios[0], partial))
+    pub(crate) fn add<S: Simd, const V: usize>(
+        self,
+        a: [Floats<S>; V],
+        mut b: [Floats<S>; V],
+    ) -> [Floats<S>; V] {
+        across!(v < V =>
+            b[v] = b[v].mul_add_precise(self.ratios[1], self.offset),
+            b[v] = a[v].mul_add_precise(self.ratios[0], b[v]));
+        b
     }
 }

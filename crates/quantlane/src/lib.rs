@@ -93,6 +93,7 @@ pub use view::{View, ViewMut};
 pub mod adapter {
     pub use crate::error::error;
     pub use crate::layers::{AnyLayer, FloatsOrCodes};
-    pub use crate::ops::scatter::{ScatterRoutes, scatter_routes};
+    pub use crate::ops::relu::rectify_small;
+    pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};
     pub use crate::to_vec::to_vec;
 }

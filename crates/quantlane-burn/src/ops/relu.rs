@@ -11,6 +11,7 @@ use burn::backend::autodiff::ops::{Backward, Ops, OpsKind, unary};
 use burn::backend::ops::{BoolTensorOps, FloatTensorOps};
 use burn::tensor::kind::Numeric;
 use burn::tensor::{BoolStore, Int, Tensor};
+use quantlane::adapter::rectify_small;
 use quantlane::{Context, Quantization, Quantized, Result, bf16, f16};
 
 use crate::apply::{apply, apply_inplace};
@@ -170,11 +171,17 @@ impl Operation for Rectifier {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::relu_inplace(cx, &mut x);
                 }
+                if x.map_small::<T>(|(x, _)| rectify_small(x, 0.0)) {
+                    return Ok(());
+                }
                 x.map_in_storage_order::<T>(|x| quantlane::relu(cx, x))
             }),
             Self::Leaky(slope) => with_element!(x, T in [f32, f64, f16, bf16] => {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::leaky_relu_inplace(cx, &mut x, slope);
+                }
+                if x.map_small::<T>(|(x, _)| rectify_small(x, slope)) {
+                    return Ok(());
                 }
                 x.map_in_storage_order::<T>(|x| quantlane::leaky_relu(cx, x, slope))
             }),

@@ -9,13 +9,13 @@ use burn::backend::ops::FloatTensorOps;
 use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::kind::Numeric;
 use burn::tensor::{BoolStore, Bytes, DType, Int, Shape, Tensor, TensorData};
-use quantlane::adapter::{ScatterRoutes, scatter_routes};
+use quantlane::adapter::{ScatterRoutes, scatter_routes, scatter_small};
 use quantlane::{Context, Index, Result, ScatterMode, View, bf16, f16};
 
 use crate::apply::{apply, apply_inplace};
 use crate::context::context;
 use crate::gradient::{Differentiable, Rule, Slots, Step};
-use crate::operand::{Operand, with_element};
+use crate::operand::{Element, Operand, with_element};
 use crate::operation::Operation;
 use crate::slot::Slot;
 
@@ -114,6 +114,26 @@ impl Scatter {
         with_index!(index => scatter_routes(&context()?, &index, len, self.mode))
     }
 
+    /// Runs a small scatter of f32 into a new buffer, and says whether it did.
+    #[inline]
+    fn run_small<I: Index + Element>(
+        self,
+        x: &mut Operand,
+        index: &Operand,
+        updates: &Operand,
+    ) -> bool {
+        !x.tensor.is_unique()
+            && x.map_small::<f32>(|x| {
+                scatter_small(
+                    x,
+                    self.dim,
+                    index.dense::<I>()?,
+                    updates.dense()?,
+                    self.mode,
+                )
+            })
+    }
+
     fn run<I: Index>(
         self,
         cx: &Context,
@@ -140,6 +160,9 @@ impl Operation for Scatter {
 
     fn forward(&self, cx: &Context, x: &mut Operand, rest: &[Operand]) -> Result<()> {
         let (index, updates) = (&rest[0], &rest[1]);
+        if self.run_small::<i32>(x, index, updates) || self.run_small::<i64>(x, index, updates) {
+            return Ok(());
+        }
         with_index!(index => self.run(cx, x, &index, updates))
     }
 

@@ -5,6 +5,7 @@ use quantlane::{Quantization, Quantized};
 
 use crate::bridge::{Output, dispatch};
 use crate::custom_op::{Gradients, apply, apply_differentiable, apply_inplace};
+use crate::small;
 
 /// `x < 0 ? 0 : x`, for floats, i16 and i32. Quantized codes are raised to their zero point.
 ///
@@ -68,6 +69,9 @@ pub fn relu_inplace<X: Rectify>(x: &X) -> Result<()> {
 /// [`DType`](crate::ErrorKind::DType) unless `x` is f16, bf16, f32 or f64, and
 /// [`Argument`](crate::ErrorKind::Argument) if the slope is not finite.
 pub fn leaky_relu(x: &Tensor, slope: f64) -> Result<Tensor> {
+    if let Some(y) = small::rectify(x, slope) {
+        return Ok(y);
+    }
     keeping_channels_last(x, |x| {
         apply_differentiable(
             "leaky_relu",
@@ -143,6 +147,9 @@ impl Rectify for Tensor {
 
 impl sealed::SealedRectify<Tensor> for Tensor {
     fn rectify(&self) -> Result<Tensor> {
+        if let Some(y) = small::rectify(self, 0.0) {
+            return Ok(y);
+        }
         keeping_channels_last(self, |x| {
             apply_differentiable(
                 "relu",

@@ -10,6 +10,7 @@ use quantlane::{ErrorKind, ScatterMode};
 use crate::bridge::{Output, dispatch};
 use crate::custom_op::{Gradients, apply_differentiable, apply_inplace, inspect};
 use crate::error::{refusal, unwrapped};
+use crate::small;
 
 const OP: &str = "scatter";
 
@@ -59,6 +60,9 @@ fn scatter_along(
     updates: &Tensor,
     mode: ScatterMode,
 ) -> Result<Tensor> {
+    if let Some(y) = small::scatter(x, dim, index, updates, mode) {
+        return Ok(y);
+    }
     apply_differentiable(
         OP,
         [

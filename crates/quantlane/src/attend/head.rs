@@ -8,8 +8,7 @@ use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::simd::fixed_order::{self, ROUND, STRANDS};
 use crate::simd::math::exp;
-use crate::simd::partial::prefetch;
-use crate::simd::{Floats, LANES, across, each, four, riffle, unroll};
+use crate::simd::{Floats, LANES, across, each, four, prefetch, riffle, unroll};
 use crate::strided::Grid;
 
 /// One value of each of a unit of queries.
@@ -217,7 +216,7 @@ impl Head {
                 across!(v < V => x[v] = Floats::load_array_ref(simd, &score[v]) - max[v]);
                 x = exp(simd, x);
                 across!(v < V => x[v].store_array(&mut score[v]));
-                across!(line < 2 => prefetch(ahead.0.wrapping_add(64 * line)));
+                across!(line < 2 => prefetch::later(ahead.0.wrapping_add(64 * line + 63)));
                 ahead.0 = ahead.0.wrapping_offset(ahead.1);
             }
             weights[count..].fill([[0.0; LANES]; V]);
@@ -261,7 +260,8 @@ macro_rules! in_tiles {
     (@ [$($height:literal)+] $len:expr, $most:ident, $first:ident, $rows:ident, $body:block) => {$(
         if const { $height == $most || $height < $most && $height != 6 } {
             const $rows: usize = $height;
-            while $len - $first >= $rows {
+            // Two fours keep the multipliers busier than a six and a two.
+            while $len - $first >= $rows && ($rows, $len - $first) != (6, 8) {
                 $body
                 $first += $rows;
             }

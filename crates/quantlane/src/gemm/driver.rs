@@ -16,7 +16,7 @@ use crate::strided::Output;
 const BLOCK_BYTES: usize = 192 << 10;
 
 /// The rows of a block. The fewest repay a pass over the weights; past the most, nothing is gained.
-const BLOCK_ROWS: Range<usize> = 24..192;
+const BLOCK_ROWS: Range<usize> = 24..384;
 
 /// Multiplies `a`, shaped `[.., depth]`, by `matrix`.
 pub(crate) fn product(
@@ -70,8 +70,7 @@ pub(crate) unsafe fn multiply(
         cx,
         &[rows.len().max(4), first.pitch(), columns, groups.len()],
     );
-    let most = (BLOCK_BYTES / source.row_bytes().max(1))
-        .clamp(BLOCK_ROWS.start, BLOCK_ROWS.end);
+    let most = (BLOCK_BYTES / source.row_bytes().max(1)).clamp(BLOCK_ROWS.start, BLOCK_ROWS.end);
     let counts = groups.iter().map(|group| group.packed.panels().len());
     let per_group = counts.max().unwrap_or(0);
     let split = Split::new(
@@ -85,8 +84,8 @@ pub(crate) unsafe fn multiply(
     cx.try_share(workers, split.tasks(), &|tasks| {
         let (mut staged, mut held) = (Staged::default(), None);
         for (block, panels) in tasks.map(|task| split.task(task)) {
-            for group in panels.start / per_group..panels.end.div_ceil(per_group) {
-                let matrix = &groups[group];
+            let touched = panels.start / per_group..panels.end.div_ceil(per_group);
+            for (group, matrix) in touched.clone().zip(&groups[touched]) {
                 // Staged rows serve for as long as this thread draws tasks of the same block.
                 if held.replace((block.start, group)) != Some((block.start, group)) {
                     source.stage(

@@ -1,11 +1,13 @@
 //! Runs a microkernel down a block of rows, with the epilogue on its registers.
 
+use std::mem::MaybeUninit;
+
 use fearless_simd::prelude::*;
 
 use super::epilogue::Outlet;
 use super::epilogue::route::{GENERAL, Route, by_route};
 use crate::simd::target::Target;
-use crate::simd::{Ints, LANES, across, unroll};
+use crate::simd::{Ints, LANES, across, prefetch, unroll};
 
 /// The sums of `R` rows by `V` units of columns.
 pub(crate) type Sums<M, const R: usize, const V: usize> =
@@ -44,6 +46,7 @@ pub(crate) struct Panel<'a, Notes> {
     pub(crate) bytes: &'a [u8],
     /// The padded length of a row, in bytes.
     pub(crate) depth: usize,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub(crate) notes: &'a Notes,
 }
 
@@ -57,10 +60,13 @@ pub(crate) struct Ahead {
 }
 
 impl Ahead {
-    /// Call this at least once for each line that the pace covers.
+    /// A tile of `R` rows calls this at least once for each line that the pace covers. One row
+    /// reads as fast as memory gives, and so has no time to spare.
     #[inline(always)]
-    pub(crate) fn prefetch(self, quad: usize) {
-        crate::simd::partial::prefetch(self.start.wrapping_add(quad * self.pace));
+    pub(crate) fn prefetch<const R: usize>(self, quad: usize) {
+        if R > 1 {
+            prefetch::later(self.start.wrapping_add(quad * self.pace));
+        }
     }
 }
 
@@ -187,6 +193,9 @@ impl<M: Microkernel> Pass<'_, M> {
             || {
                 let (simd, panel, mut ahead) = (target.simd(), Panel { ..*panel }, *ahead);
                 let start = outlet.start(simd, M::OFFSET);
+                // With nothing aligned on the stack, the compiler would put the epilogue's
+                // constants across cache lines.
+                std::hint::black_box(&mut MaybeUninit::<Ints<<M::Target as Target>::S>>::uninit());
                 let stages = if const { ROUTE == GENERAL } {
                     None
                 } else {
@@ -194,6 +203,9 @@ impl<M: Microkernel> Pass<'_, M> {
                 };
                 for (tile, rows) in rows.as_chunks::<R>().0.iter().enumerate() {
                     let row = first + tile * R;
+                    if let Some(stages) = &stages {
+                        unroll!(r < R => stages.prefetch(row + R + r));
+                    }
                     // SAFETY: the caller's contract.
                     unsafe {
                         let sums = kernel.multiply::<R, V>(
@@ -209,7 +221,7 @@ impl<M: Microkernel> Pass<'_, M> {
                                 &sums,
                             );
                         } else if let Some(stages) = &stages {
-                            unroll!(r < R => stages.finish(row + r, sums[r]));
+                            stages.finish(row, sums);
                         }
                     }
                     ahead.start = ahead.start.wrapping_add(panel.depth / 4 * ahead.pace);

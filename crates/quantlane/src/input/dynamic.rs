@@ -5,8 +5,9 @@ use fearless_simd::u32x16;
 
 use super::Coding;
 use crate::quantized::QParams;
-use crate::simd::math::Divisor;
-use crate::simd::{BLOCK, Byte, Floats, Ints, LANES, Level, dispatch, four, load, partial};
+use crate::simd::{
+    BLOCK, Byte, Divisor, Floats, Ints, LANES, Level, dispatch, four, load, partial, round_to_i32,
+};
 
 /// The range of some floats, as bits.
 ///
@@ -109,7 +110,10 @@ fn quantize<S: Simd>(simd: S, values: &[f32], coding: Coding, codes: &mut [u8]) 
         }};
     }
     match Divisor::new(coding.scale) {
-        Some(divisor) => each_block!(|x| divisor.round(simd, x)),
+        Some(divisor) => each_block!(|x| {
+            let steps = divisor.divide(x);
+            four!(|i| round_to_i32(simd, steps[i]))
+        }),
         None => each_block!(|x| four!(|i| u8::round(simd, x[i] / coding.scale))),
     }
 }

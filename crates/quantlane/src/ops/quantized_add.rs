@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::join::Join;
 use crate::layout::{Order, broadcast};
 use crate::quantized::{QParams, Quantized};
-use crate::simd::{Block, Byte, Codes, Elementwise, four};
+use crate::simd::{Block, Byte, Codes, Elementwise, four, round_to_i32};
 use crate::strided::{self, Output, Source};
 use crate::view::{View, ViewMut};
 
@@ -187,9 +187,12 @@ impl<T: Byte> Elementwise for AddCodes<T> {
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
-        let sums = four!(|i| self
-            .0
-            .add(simd, T::deal_f32(simd, a, i), T::deal_f32(simd, b, i)));
+        let sums = four!(|i| {
+            let [sum] = self
+                .0
+                .add([T::deal_f32(simd, a, i)], [T::deal_f32(simd, b, i)]);
+            round_to_i32(simd, sum)
+        });
         let low = Codes::splat(simd, self.0.low as u8);
         T::block(T::greater(T::saturate_dealt(simd, sums), low))
     }

@@ -13,8 +13,9 @@ use crate::element::{Code, DType, Element, Float, Signed};
 use crate::error::{Result, bail};
 use crate::layout::Order;
 use crate::quantized::{Granularity, Quantization, Quantized};
-use crate::simd::{BLOCK, Block, Byte, Codes, Elementwise, Half, four, load, store};
+use crate::simd::{BLOCK, Block, Byte, Codes, Elementwise, Half, Level, four, load, store};
 use crate::strided::Io;
+use crate::strided::small::{Filled, Runs};
 use crate::view::{View, ViewMut};
 
 /// `x < 0 ? 0 : x`. NaN stays NaN, and `-0` stays `-0`.
@@ -134,41 +135,57 @@ pub fn quantized_relu_inplace<T: Code, P: Quantization>(
     floor(cx, Io::InPlace(x.codes.sink()), x.params.granularity())
 }
 
-fn rectify(cx: &Context, op: &'static str, io: Io, slope: f64) -> Result<()> {
-    let dtype = io.dtype();
-    let rounded = if dtype == DType::F64 {
-        slope
-    } else {
-        f64::from(slope as f32)
-    };
-    if !rounded.is_finite() {
-        bail!(
-            Argument,
-            op,
-            "slope {slope:?} is not finite in the type of x"
-        );
+/// [`relu`], or [`leaky_relu`] of floats, if `x` is small and the call would succeed.
+#[inline]
+pub fn rectify_small<T: Signed>(x: &[T], slope: f64) -> Option<Vec<T>> {
+    fn fill(level: Level, runs: Runs, slope: f64) -> Option<Filled> {
+        with_rectifier!(runs.dtype(), slope, kernel => Some(runs.map(level, kernel)), None)
     }
-    macro_rules! run {
-        ($kernel:expr) => {
-            io.map(cx, op, Order::RowMajor, $kernel)
-        };
-    }
-    // Slope 0 has kernels of its own: multiplying would give -0, and NaN for -inf.
-    match (dtype, rounded == 0.0) {
-        (DType::I8, _) => run!(Relu::<i8>(PhantomData)),
-        (DType::I16, _) => run!(Relu::<i16>(PhantomData)),
-        (DType::I32, _) => run!(Relu::<i32>(PhantomData)),
-        (DType::F16, true) => run!(Relu::<f16>(PhantomData)),
-        (DType::Bf16, true) => run!(Relu::<bf16>(PhantomData)),
-        (DType::F32, true) => run!(Relu::<f32>(PhantomData)),
-        (DType::F64, true) => run!(Relu::<f64>(PhantomData)),
-        (DType::F16, false) => run!(LeakyHalf::<f16>(slope as f32, PhantomData)),
-        (DType::Bf16, false) => run!(LeakyHalf::<bf16>(slope as f32, PhantomData)),
-        (DType::F32, false) => run!(Leaky(slope as f32)),
-        (DType::F64, false) => run!(Leaky(slope)),
-        _ => unreachable!("{dtype:?} is not `Signed`"),
-    }
+    Runs::collect(x, fill, Context::new().ok()?.level(), slope)
 }
+
+fn rectify(cx: &Context, op: &'static str, io: Io, slope: f64) -> Result<()> {
+    with_rectifier!(io.dtype(), slope, kernel => io.map(cx, op, Order::RowMajor, kernel), bail!(
+        Argument,
+        op,
+        "slope {slope:?} is not finite in the type of x"
+    ))
+}
+
+/// Evaluates `$body` with the `$kernel` for a type and a slope, or `$refusal` if there is none.
+macro_rules! with_rectifier {
+    ($dtype:expr, $slope:ident, $kernel:ident => $body:expr, $refusal:expr) => {{
+        let dtype = $dtype;
+        let rounded = if dtype == DType::F64 {
+            $slope
+        } else {
+            f64::from($slope as f32)
+        };
+        macro_rules! run {
+            ($value:expr) => {{
+                let $kernel = $value;
+                $body
+            }};
+        }
+        // Slope 0 has kernels of its own: multiplying would give -0, and NaN for -inf.
+        match (dtype, rounded == 0.0) {
+            _ if !rounded.is_finite() => $refusal,
+            (DType::I8, _) => run!(Relu::<i8>(PhantomData)),
+            (DType::I16, _) => run!(Relu::<i16>(PhantomData)),
+            (DType::I32, _) => run!(Relu::<i32>(PhantomData)),
+            (DType::F16, true) => run!(Relu::<f16>(PhantomData)),
+            (DType::Bf16, true) => run!(Relu::<bf16>(PhantomData)),
+            (DType::F32, true) => run!(Relu::<f32>(PhantomData)),
+            (DType::F64, true) => run!(Relu::<f64>(PhantomData)),
+            (DType::F16, false) => run!(LeakyHalf::<f16>($slope as f32, PhantomData)),
+            (DType::Bf16, false) => run!(LeakyHalf::<bf16>($slope as f32, PhantomData)),
+            (DType::F32, false) => run!(Leaky($slope as f32)),
+            (DType::F64, false) => run!(Leaky($slope)),
+            _ => unreachable!("{dtype:?} is not `Signed`"),
+        }
+    }};
+}
+use with_rectifier;
 
 fn floor(cx: &Context, io: Io, params: Granularity) -> Result<()> {
     fn run<T: Byte>(cx: &Context, io: Io, params: Granularity) -> Result<()> {

@@ -88,6 +88,31 @@ pub fn scatter_inplace<T: Element, I: Index>(
     )
 }
 
+/// A row-major tensor's elements, and its shape.
+pub type Dense<'a, T> = (&'a [T], &'a [usize]);
+
+/// The elements of [`scatter`], if the call is small, along the first axis, and would succeed.
+#[inline]
+pub fn scatter_small<T: Element, I: Index>(
+    (x, shape): Dense<T>,
+    dim: usize,
+    (index, index_shape): Dense<I>,
+    (updates, updates_shape): Dense<T>,
+    mode: ScatterMode,
+) -> Option<Vec<T>> {
+    let ((&rows, row), (&count, update)) = (shape.split_first()?, updates_shape.split_first()?);
+    if dim != 0 || !row.iter().eq(update) || !matches!(*index_shape, [n] | [n, 1] if n == count) {
+        return None;
+    }
+    strided::small::scatter_rows(
+        Context::new().ok()?.level(),
+        (x, rows),
+        index,
+        updates,
+        mode,
+    )
+}
+
 const OP: &str = "scatter";
 
 /// Every other operation's work is bounded by its output, which must fit in memory. Scatter's is

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i8x64, i16x32, u8x16, u8x32, u16x32};
 
-use super::{Block, Codes, Floats, Ints, LANES, four};
+use super::{Block, Codes, Floats, Ints, LANES};
 use crate::element::Code;
 
 /// A code type's vector operations.
@@ -72,10 +72,10 @@ pub(crate) trait Byte: Code + Into<i32> {
         let zero = zero as i16;
         #[cfg(target_arch = "x86_64")]
         if let Some(avx512) = simd.level().as_avx512() {
-            let values = four!(|i| values[i].to_array());
+            let values = super::four!(|i| values[i].to_array());
             return zmm::narrow(avx512, values, zero, Self::SIGNED).simd_into(simd);
         } else if let Some(avx2) = simd.level().as_avx2() {
-            let [a, b, c, d] = four!(|i| values[i].to_array());
+            let [a, b, c, d] = super::four!(|i| values[i].to_array());
             let low = ymm::narrow(avx2, [a, b], zero, Self::SIGNED, ORDER);
             let high = ymm::narrow(avx2, [c, d], zero, Self::SIGNED, ORDER);
             return u8x32::load_array(simd, low).combine(high);

@@ -12,7 +12,8 @@ use super::{Floats, Ints, across, each, four, round_to_i32};
 pub(crate) fn exp<S: Simd, const V: usize>(simd: S, x: [Floats<S>; V]) -> [Floats<S>; V] {
     let (mut twos, mut rest) = ([Ints::splat(simd, 0); V], x);
     let mut y = [Floats::splat(simd, 1.0 / 720.0); V];
-    // Whatever these are below -60, they are not used.
+    // Whatever these are below -60, they are not used. NaN converts to a multiple of 2^9 on every
+    // CPU, which adds nothing to its exponent.
     across!(v < V =>
         twos[v] = round_to_i32(simd, x[v] * LOG2_E),
         rest[v] = twos[v].to_float::<Floats<S>>().mul_add_precise(-LN_2, x[v]));
@@ -21,7 +22,7 @@ pub(crate) fn exp<S: Simd, const V: usize>(simd: S, x: [Floats<S>; V]) -> [Float
         across!(v < V => y[v] = y[v].mul_add_precise(rest[v], coefficient));
     });
     across!(v < V =>
-        y[v] *= ((twos[v] + 127) << 23).bitcast::<Floats<S>>(),
+        y[v] = (y[v].bitcast::<Ints<S>>() + (twos[v] << 23)).bitcast(),
         y[v] = x[v].simd_lt(-60.0).select(Floats::splat(simd, 0.0), y[v]));
     y
 }
@@ -38,53 +39,4 @@ pub(crate) fn inverse_erfc<S: Simd, const V: usize>(x: [Floats<S>; V]) -> [Float
     across!(v < V => y[v] += 1.0);
     let _ = four!(|_squaring| across!(v < V => y[v] *= y[v]));
     y
-}
-
-/// A scale that many values are divided by, on the way to codes.
-#[derive(Clone, Copy)]
-pub(crate) struct Divisor {
-    scale: f32,
-    inverse: f32,
-}
-
-impl Divisor {
-    /// The largest quotient that [`round`](Self::round) takes.
-    pub(crate) const LIMIT: f32 = (1 << 30) as f32;
-
-    /// `None` for a scale so extreme that a remainder could underflow, or a dividend overflow.
-    #[inline(always)]
-    pub(crate) fn new(scale: f32) -> Option<Self> {
-        let inverse = 1.0 / scale;
-        (1e-18..=1e18)
-            .contains(&scale)
-            .then_some(Self { scale, inverse })
-    }
-
-    /// `round(x / scale)` as true division gives it, for quotients within [`LIMIT`](Self::LIMIT).
-    ///
-    /// With a correctly rounded inverse, one step of correction by the exact remainder gives the
-    /// correctly rounded quotient. That is up to four times as fast as dividing.
-    #[inline(always)]
-    pub(crate) fn round<S: Simd, const V: usize>(
-        self,
-        simd: S,
-        mut x: [Floats<S>; V],
-    ) -> [Ints<S>; V] {
-        let (mut guess, mut rounded) = (x, [Ints::splat(simd, 0); V]);
-        if const { has_fma::<S>() } {
-            across!(v < V =>
-                guess[v] *= self.inverse,
-                x[v] = guess[v].mul_add_precise(-self.scale, x[v]),
-                x[v] = x[v].mul_add_precise(self.inverse, guess[v]));
-        } else {
-            across!(v < V => x[v] /= self.scale);
-        }
-        across!(v < V => rounded[v] = round_to_i32(simd, x[v]));
-        rounded
-    }
-}
-
-/// Whether a fused multiply-add is one instruction.
-const fn has_fma<S: Simd>() -> bool {
-    cfg!(target_arch = "aarch64") || cfg!(target_arch = "x86_64") && S::f32s::LEN > 4
 }

@@ -5,10 +5,12 @@
 //! and floats works on units of [`LANES`], each of which is one, two or four registers.
 
 mod codes;
+mod divisor;
 pub(crate) mod fixed_order;
 mod halves;
 pub(crate) mod math;
 pub(crate) mod partial;
+pub(crate) mod prefetch;
 pub(crate) mod target;
 
 use fearless_simd::prelude::*;
@@ -16,6 +18,7 @@ use fearless_simd::prelude::*;
 use crate::element::Element;
 
 pub(crate) use codes::{Byte, round_to_i32, widen_codes};
+pub(crate) use divisor::Divisor;
 pub(crate) use halves::Half;
 
 /// The vector instructions that generic kernels are compiled for. Holding one proves that the CPU

@@ -98,19 +98,3 @@ fn mask(bytes: usize) -> u64 {
     // SAFETY: only called under an AVX-512 token, whose level includes BMI2.
     unsafe { std::arch::x86_64::_bzhi_u64(u64::MAX, bytes as u32) }
 }
-
-/// Hints that the line at `address`, which need not exist, will be wanted before long.
-#[inline(always)]
-pub(crate) fn prefetch(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch accesses no memory.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: every 64-bit Arm CPU has the instruction, which accesses no memory.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
-    }
-}

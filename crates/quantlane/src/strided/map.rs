@@ -93,9 +93,17 @@ unsafe fn apply<K: Elementwise>(cx: &Context, kernel: K, operands: &[Operand]) {
     let level = cx.level();
     // SAFETY: `walk` passes runs that lie in the operands or in stages, whose element sizes are the
     // kernel's. An input's run is the output's or is apart from it.
-    let run = |at, len| dispatch!(level, simd => unsafe { run(simd, kernel, at, len) });
+    let run = |at, len| unsafe { run_on(level, kernel, at, len) };
     // SAFETY: the caller's contract is `walk`'s.
     unsafe { walk(cx, operands, &run) }
+}
+
+/// # Safety
+/// As [`run`].
+#[inline(never)]
+pub(super) unsafe fn run_on<K: Elementwise>(level: Level, kernel: K, at: Addresses, len: usize) {
+    // SAFETY: the caller's contract.
+    dispatch!(level, simd => unsafe { run(simd, kernel, at, len) });
 }
 
 /// # Safety

@@ -14,6 +14,7 @@ mod operand;
 mod plan;
 mod plane;
 mod scatter;
+pub(crate) mod small;
 
 pub(crate) use copy::{Direction, copy, regroup};
 pub(crate) use grid::Grid;

@@ -4,12 +4,12 @@
 //! unaligned, since a short run is moved as one larger element.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
+use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
 use super::operand::Address;
 use super::plan::{Axis, for_each_position};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch, riffle};
+use crate::simd::{Level, dispatch, prefetch, riffle};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -47,7 +47,7 @@ pub(super) unsafe fn copy_tile(
     }
 }
 
-/// An element size, with its 128-bit and 256-bit vectors.
+/// An element size, with its 128-bit vector and its level's widest.
 trait Lane: Copy {
     type Narrow<S: Simd>: SimdBase<S, Element = Self>;
     type Wide<S: Simd>: SimdBase<S, Element = Self>;
@@ -60,7 +60,7 @@ macro_rules! lanes {
     ($($type:ty: $narrow:ident, $wide:ident;)+) => {$(
         impl Lane for $type {
             type Narrow<S: Simd> = $narrow<S>;
-            type Wide<S: Simd> = $wide<S>;
+            type Wide<S: Simd> = S::$wide;
 
             #[inline(always)]
             unsafe fn transpose<S: Simd>(simd: S, plane: Plane) {
@@ -72,10 +72,10 @@ macro_rules! lanes {
 }
 
 lanes! {
-    u8: u8x16, u8x32;
-    u16: u16x8, u16x16;
-    u32: u32x4, u32x8;
-    u64: u64x2, u64x4;
+    u8: u8x16, u8s;
+    u16: u16x8, u16s;
+    u32: u32x4, u32s;
+    u64: u64x2, u64s;
 }
 
 /// # Safety
@@ -318,27 +318,37 @@ impl Plane {
     /// The destination is one run, which takes turns between `N` source runs.
     #[inline(always)]
     unsafe fn zip<S: Simd, T: Lane, const N: usize>(self, simd: S) {
-        let (to, lanes) = (self.to.0.cast::<T>(), T::Wide::<S>::LEN);
+        let to = self.to.0.cast::<T>();
         let from: [*mut T; N] = std::array::from_fn(|column| self.at(0, column).1.0.cast());
-        let vectorized = if N.is_power_of_two() {
-            self.rows.len / lanes * lanes
-        } else {
-            0
-        };
+        let mut done = 0;
         // SAFETY: the sources have `rows.len` elements each, and the destination `N` times that.
         unsafe {
-            for row in (0..vectorized).step_by(lanes) {
-                let mut vectors =
-                    [load::<S, T::Wide<S>>(simd, Address(from[0].add(row).cast())); N];
-                for column in 1..N {
-                    vectors[column] = load(simd, Address(from[column].add(row).cast()));
-                }
-                for (i, vector) in riffle(vectors).into_iter().enumerate() {
-                    store(vector, Address(to.add(row * N + i * lanes).cast()));
-                }
+            macro_rules! with {
+                ($vector:ty) => {
+                    while N.is_power_of_two() && self.rows.len - done >= <$vector>::LEN {
+                        let mut vectors =
+                            [load::<S, $vector>(simd, Address(from[0].add(done).cast())); N];
+                        for (vector, from) in vectors.iter_mut().zip(from) {
+                            let from = Address(from.add(done).cast());
+                            *vector = load(simd, from);
+                            // The hardware is slow to find several short streams. The next `N` runs
+                            // usually follow these.
+                            prefetch::later(from.step(N, self.columns.steps[1]).0);
+                        }
+                        for (i, vector) in riffle(vectors).into_iter().enumerate() {
+                            store(
+                                vector,
+                                Address(to.add(done * N + i * <$vector>::LEN).cast()),
+                            );
+                        }
+                        done += <$vector>::LEN;
+                    }
+                };
             }
+            with!(T::Wide<S>);
+            with!(T::Narrow<S>);
             // The compiler has its own shuffles for three.
-            for row in vectorized..self.rows.len {
+            for row in done..self.rows.len {
                 for (column, from) in from.iter().enumerate() {
                     to.add(row * N + column)
                         .write_unaligned(from.add(row).read_unaligned());
@@ -350,26 +360,29 @@ impl Plane {
     /// The source is one run, which is dealt out to `N` destination runs.
     #[inline(always)]
     unsafe fn unzip<S: Simd, T: Lane, const N: usize>(self, simd: S) {
-        let (from, lanes) = (self.from.0.cast::<T>(), T::Wide::<S>::LEN);
+        let from = self.from.0.cast::<T>();
         let to: [*mut T; N] = std::array::from_fn(|row| self.at(row, 0).0.0.cast());
-        let vectorized = if N.is_power_of_two() {
-            self.columns.len / lanes * lanes
-        } else {
-            0
-        };
+        let mut done = 0;
         // SAFETY: the destinations have `columns.len` elements each, and the source `N` times that.
         unsafe {
-            for column in (0..vectorized).step_by(lanes) {
-                let first = Address(from.add(column * N).cast());
-                let mut vectors = [load::<S, T::Wide<S>>(simd, first); N];
-                for (i, vector) in vectors.iter_mut().enumerate().skip(1) {
-                    *vector = load(simd, first.step(i, 32));
-                }
-                for (to, vector) in to.iter().zip(unriffle(vectors)) {
-                    store(vector, Address(to.add(column).cast()));
-                }
+            macro_rules! with {
+                ($vector:ty) => {
+                    while N.is_power_of_two() && self.columns.len - done >= <$vector>::LEN {
+                        let first = Address(from.add(done * N).cast());
+                        let mut vectors = [load::<S, $vector>(simd, first); N];
+                        for (i, vector) in vectors.iter_mut().enumerate().skip(1) {
+                            *vector = load(simd, first.step(i, size_of::<$vector>() as isize));
+                        }
+                        for (to, vector) in to.iter().zip(unriffle(vectors)) {
+                            store(vector, Address(to.add(done).cast()));
+                        }
+                        done += <$vector>::LEN;
+                    }
+                };
             }
-            for column in vectorized..self.columns.len {
+            with!(T::Wide<S>);
+            with!(T::Narrow<S>);
+            for column in done..self.columns.len {
                 for (row, to) in to.iter().enumerate() {
                     to.add(column)
                         .write_unaligned(from.add(column * N + row).read_unaligned());

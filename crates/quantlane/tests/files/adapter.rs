@@ -29,9 +29,9 @@ fn assert_runs_every_way<L: AnyLayer>(plain: &L, coding: &L, output: QParams) {
         FloatsOrCodes::Floats(View::new(&[255.0], &shape).unwrap()),
         FloatsOrCodes::Codes(Quantized::new(View::new(&[55], &shape).unwrap(), input)),
     ] {
-        assert_eq!(plain.floats(&cx, &x).unwrap().into_vec(), [510.0]);
-        assert_refused(plain.codes(&cx, &x), Quantization, L::NAME);
-        let y = coding.with_output_params(coding.codes(&cx, &x).unwrap().into_vec());
+        assert_eq!(plain.floats(&cx, &x, None).unwrap().into_vec(), [510.0]);
+        assert_refused(plain.codes(&cx, &x, None), Quantization, L::NAME);
+        let y = coding.with_output_params(coding.codes(&cx, &x, None).unwrap().into_vec());
         assert_eq!((&y.codes()[..], *y.params()), (&[54][..], output));
     }
 }

@@ -12,13 +12,16 @@ use crate::conv::job::Job;
 use crate::error::Result;
 use crate::gemm::{self, Codings, Columns, Outlet, Split};
 use crate::simd::target::Dot;
-use crate::simd::{Ints, LANES, across, each, four, partial, unroll, widen_codes};
+use crate::simd::{Ints, LANES, across, each, four, prefetch, unroll, widen_codes};
 
 /// The channels that are transformed together: a unit of i16.
 const CHANNELS: usize = 2 * LANES;
 
 /// The tiles that are multiplied together, whose sums take three quarters of the registers.
 const TILES: usize = 6;
+
+/// About how many tiles share a pass over the filters. Their products stay in the L2 cache.
+const BLOCK_TILES: usize = 20;
 
 /// The units of a panel.
 pub(super) const fn units<T: Dot<2>>() -> usize {
@@ -78,13 +81,7 @@ pub(super) unsafe fn run<T: Dot<2>>(
     let (down, across) = (height.div_ceil(OUT), width.div_ceil(OUT));
     let tiles = job.rows.len() / (height * width) * down * across;
     let workers = gemm::workers_for(cx, &[tiles, 2 * POINTS, filters.inputs, filters.sums.len()]);
-    let split = Split::new(
-        workers,
-        tiles,
-        filters.panels.len(),
-        26,
-        TILES,
-    );
+    let split = Split::new(workers, tiles, filters.panels.len(), BLOCK_TILES, TILES);
     let (most, tile_step) = (split.block_rows(), filters.inputs.div_ceil(CHANNELS));
     // An odd number of lines keeps the points from sharing cache sets.
     let point_step = (most * tile_step) | 1;
@@ -247,7 +244,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
             let mut rows = [std::ptr::null::<i32>(); R];
             unroll!(r < R => rows[r] = self.inputs.add(point * self.point_step + (first + r) * self.tile_step).cast());
             for pair in 0..filters.len() / (V * 2 * LANES) {
-                unroll!(line < V.div_ceil(2) => partial::prefetch(ahead.wrapping_add(pair * pace + 64 * line)));
+                unroll!(line < V.div_ceil(2) => prefetch::later(ahead.wrapping_add(pair * pace + 64 * line)));
                 let weights = weights.add(pair).read_unaligned();
                 unroll!(r < R => {
                     let inputs = target.splat(rows[r].add(pair).read());

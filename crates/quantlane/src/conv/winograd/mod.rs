@@ -19,6 +19,9 @@ use crate::simd::target::{AnyTarget, Dot};
 use block::Filters;
 use transform::{HEAVIEST, POINTS, SIDE};
 
+/// The most inputs times outputs, at which the filters take 4.7 MB.
+const MAX_FILTERS: usize = 256 * 256;
+
 pub(super) struct Winograd {
     target: AnyTarget,
     filters: Filters,
@@ -48,8 +51,7 @@ impl Winograd {
         let plain = (options.stride, options.dilation, options.groups) == ([1, 1], [1, 1], 1);
         // With few channels the transforms outweigh the saving. With many, the filters come from
         // memory too slowly for the small images that they meet.
-        let sized =
-            inputs >= 32 && outputs >= 32 && outputs <= 256 * 256 / inputs;
+        let sized = inputs >= 32 && outputs >= 32 && outputs <= MAX_FILTERS / inputs;
         let light = |filter: &[i8]| {
             filter
                 .iter()

@@ -8,7 +8,9 @@ use super::route::{self, GENERAL, Route};
 use super::{Epilogue, Merge, Requantizer};
 use crate::activation::gelu;
 use crate::input::Coding;
-use crate::simd::{Byte, Codes, Floats, Ints, LANES, across, four, load, partial, unroll};
+use crate::simd::{
+    Byte, Codes, Floats, Ints, LANES, across, four, load, partial, prefetch, round_to_i32, unroll,
+};
 
 /// How a block's activations were quantized.
 #[derive(Clone, Copy)]
@@ -25,6 +27,18 @@ impl Codings<'_> {
             Self::ByRow(codings) => codings[row],
         }
     }
+
+    /// The scales of `R` rows from `first` on.
+    #[inline(always)]
+    fn scales<const R: usize>(self, first: usize) -> [f32; R] {
+        match self {
+            Self::Same(coding) => [coding.scale; R],
+            Self::ByRow(codings) => {
+                let codings = &codings[first..][..R];
+                std::array::from_fn(|r| codings[r].scale)
+            }
+        }
+    }
 }
 
 /// Some columns of the output, and what takes the zero points out of their sums.
@@ -34,6 +48,13 @@ pub(crate) struct Columns<'a> {
     pub(crate) sums: &'a [i32],
     /// The weights' zero points, padded likewise, and each row's sum of `code - zero`.
     pub(crate) zeros: Option<(&'a [i32], &'a [i32])>,
+}
+
+/// [`across`], over `R` rows of `V` units.
+macro_rules! tile {
+    ($r:ident, $v:ident => $($step:expr),+) => {{$(
+        unroll!($r < R => across!($v < V => $step));
+    )+}};
 }
 
 /// The stages for `V` units of columns, by value, so that no store makes the compiler read them again.
@@ -118,18 +139,20 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         ROUTE == route || ROUTE == GENERAL
     }
 
-    /// Takes the sums of `row` of the block through every stage.
+    /// Takes the sums of `R` rows, from `first` of the block on, through every stage. Each stage
+    /// ends before the next begins, as a row by itself is one long chain of dependent steps.
     ///
     /// # Safety
-    /// The output must have that row and the columns, and no other thread may write them.
+    /// The output must have those rows and the columns, and no other thread may write them.
     #[inline(always)]
-    pub(crate) unsafe fn finish(&self, row: usize, mut sums: [Ints<S>; V]) {
+    pub(crate) unsafe fn finish<const R: usize>(&self, first: usize, mut sums: [[Ints<S>; V]; R]) {
         let (simd, stages) = (self.simd, &self.epilogue.stages);
-        let [to, other] = self.addresses(row);
+        let mut at = [[std::ptr::null_mut(); 2]; R];
+        across!(r < R => at[r] = self.addresses(first + r));
         if const { ROUTE == GENERAL }
             && let Some((zeros, row_sums)) = self.columns.zeros
         {
-            across!(v < V => sums[v] -= load::<S, Ints<S>>(simd, zeros, v) * row_sums[row]);
+            tile!(r, v => sums[r][v] -= load::<S, Ints<S>>(simd, zeros, v) * row_sums[first + r]);
         }
         // SAFETY: the caller's contract. `Epilogue::write` has checked the residual's shape, and
         // the element types.
@@ -137,19 +160,20 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
             if const { ROUTE == route::INTEGERS }
                 || const { ROUTE == GENERAL } && stages.affine.is_none()
             {
-                return unroll!(v < V => self.put_unit(sums[v].bitcast(), to, v));
+                return unroll!(r < R => unroll!(v < V => self.put_unit(sums[r][v].bitcast(), at[r][0], v)));
             }
-            let (mut x, input_scale) = (self.scales, self.codings.get(row).scale);
-            across!(v < V =>
-                x[v] = sums[v].to_float(),
-                x[v] *= self.scales[v],
-                x[v] *= input_scale,
-                x[v] += self.bias[v]);
-            self.add_residual(&mut x, other);
+            let input_scales: [f32; R] = self.codings.scales(first);
+            let mut x = [self.scales; R];
+            tile!(r, v =>
+                x[r][v] = sums[r][v].to_float(),
+                x[r][v] *= self.scales[v],
+                x[r][v] *= input_scales[r],
+                x[r][v] += self.bias[v]);
+            unroll!(r < R => self.add_residual(&mut x[r], at[r][1]));
             if const { ROUTE == GENERAL } {
-                x = stages.activation.apply(simd, x);
+                unroll!(r < R => x[r] = stages.activation.apply(simd, x[r]));
             } else if const { ROUTE == route::FLOATS_THROUGH_GELU } {
-                x = gelu(simd, x);
+                unroll!(r < R => x[r] = gelu(simd, x[r]));
             }
             if const { Self::TAME_CODES }
                 && let Some(Requantizer {
@@ -159,15 +183,40 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
                     ..
                 }) = self.requantizer
             {
-                self.put_codes(divisor.round(simd, x), zero, clamp, [to, other]);
+                unroll!(r < R => x[r] = divisor.divide(x[r]));
+                tile!(r, v => sums[r][v] = round_to_i32(simd, x[r][v]));
+                self.put_codes(sums, zero, clamp, at);
             } else if const { ROUTE == GENERAL }
                 && let Some(output) = stages.output
             {
-                across!(v < V => sums[v] = u8::round(simd, x[v] / output.scale()));
-                self.put_codes(sums, output.zero_point(), [0, u8::MAX], [to, other]);
+                tile!(r, v => sums[r][v] = u8::round(simd, x[r][v] / output.scale()));
+                self.put_codes(sums, output.zero_point(), [0, u8::MAX], at);
             } else if const { !Self::TAME_CODES } {
-                unroll!(v < V => self.put_unit(x[v].bitcast(), to, v));
+                unroll!(r < R => unroll!(v < V => self.put_unit(x[r][v].bitcast(), at[r][0], v)));
             }
+        }
+    }
+
+    /// Asks for the lines of `row`, which need not exist. Rows of 32-bit elements lie too far apart
+    /// for the hardware's own prefetcher, and a residual would be waited for.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, row: usize) {
+        let ([to, other], bytes) = (
+            self.addresses(row),
+            V * LANES * if Self::TAME_CODES { 1 } else { 4 },
+        );
+        // The panel before has fetched any line that the two share.
+        let ask = |start: *mut u8| across!(line < bytes.div_ceil(64) => prefetch::soon(start.wrapping_add(bytes - 1 - 64 * line)));
+        if const { !Self::TAME_CODES } {
+            ask(to);
+        }
+        if const {
+            matches!(
+                ROUTE,
+                route::FLOATS_PLUS_FLOATS | route::CODES_PLUS_CODES | route::CODES_JOINED
+            )
+        } {
+            ask(other);
         }
     }
 
@@ -246,32 +295,43 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
     /// Writes `clamp(steps + zero)`, or its join with the residual.
     ///
     /// # Safety
-    /// The columns must start at `to` in an output of codes, and be this thread's to write. They
-    /// must start at `other` in the residual, if there is one.
+    /// Each row's columns must start at its first address in an output of codes, and be this
+    /// thread's to write. They must start at its second in the residual, if there is one.
     #[inline(always)]
-    unsafe fn put_codes(
+    unsafe fn put_codes<const R: usize>(
         &self,
-        mut steps: [Ints<S>; V],
+        mut steps: [[Ints<S>; V]; R],
         mut zero: i32,
         [mut low, mut high]: [u8; 2],
-        [to, other]: [*mut u8; 2],
+        at: [[*mut u8; 2]; R],
     ) {
+        let simd = self.simd;
         // SAFETY: the caller's contract.
         unsafe {
             if const { Self::may_be(route::CODES_JOINED) }
                 && let Some(Merge::Join(join)) = self.merge
             {
-                across!(v < V => steps[v] = (steps[v] + zero).max(i32::from(low)).min(i32::from(high)));
-                unroll!(v < V => steps[v] = join.add(self.simd, steps[v].to_float(), self.residual_codes(other, v)));
+                let mut own = [self.scales; R];
+                tile!(r, v =>
+                    steps[r][v] += zero,
+                    steps[r][v] = steps[r][v].max(i32::from(low)),
+                    steps[r][v] = steps[r][v].min(i32::from(high)),
+                    own[r][v] = steps[r][v].to_float());
+                unroll!(r < R => {
+                    let mut residual = own[r];
+                    unroll!(v < V => residual[v] = self.residual_codes(at[r][1], v));
+                    own[r] = join.add(own[r], residual);
+                });
+                tile!(r, v => steps[r][v] = round_to_i32(simd, own[r][v]));
                 (zero, low, high) = (0, join.low as u8, u8::MAX);
             }
-            let codes = u8::saturate(self.simd, four!(|v| steps[v.min(V - 1)]), zero)
-                .max(low)
-                .min(high);
+            let mut codes = [Codes::splat(simd, 0); R];
+            unroll!(r < R => codes[r] = u8::saturate(simd, four!(|v| steps[r][v.min(V - 1)]), zero));
+            across!(r < R => codes[r] = codes[r].max(low), codes[r] = codes[r].min(high));
             if const { ROUTE == GENERAL } && !self.epilogue.out.has_runs() {
-                self.epilogue.out.put::<S, u8>(codes, to, self.count);
+                unroll!(r < R => self.epilogue.out.put::<S, u8>(codes[r], at[r][0], self.count));
             } else {
-                partial::write::<S, V>(codes, to, self.count);
+                unroll!(r < R => partial::write::<S, V>(codes[r], at[r][0], self.count));
             }
         }
     }

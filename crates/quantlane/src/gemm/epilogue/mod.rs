@@ -18,7 +18,7 @@ use crate::input::Coding;
 use crate::join::Join;
 use crate::layout::Order;
 use crate::quantized::QParams;
-use crate::simd::math::Divisor;
+use crate::simd::Divisor;
 use crate::strided::{Grid, Output, Source};
 
 /// What becomes of a sum, in order. Each step rounds to f32. With no `affine` it stays an i32.

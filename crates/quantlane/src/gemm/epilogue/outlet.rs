@@ -115,7 +115,7 @@ impl<'a> Outlet<'a> {
                         let stages = self.stages::<S, V, $route>(simd);
                         for (&row, &sums) in rows.iter().zip(sums) {
                             // SAFETY: the caller's contract.
-                            unsafe { stages.finish(row, sums) };
+                            unsafe { stages.finish(row, [sums]) };
                         }
                     },
                 )

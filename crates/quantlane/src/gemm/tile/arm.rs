@@ -84,7 +84,7 @@ unsafe fn mlal<const R: usize>(
     // SAFETY: the panel and every row reach `k + 8`, and the target has NEON.
     unsafe {
         for k in (0..panel.depth).step_by(8) {
-            ahead.prefetch(k / 4);
+            ahead.prefetch::<R>(k / 4);
             let mut a = [vdupq_n_s16(0); R];
             unroll!(r < R => a[r] = vreinterpretq_s16_u16(vmovl_u8(read(rows[r], k))));
             macro_rules! lanes {
@@ -139,7 +139,7 @@ unsafe fn sdot<const R: usize>(
     // SAFETY: the panel and every row reach `k + 16`, and the CPU has the instruction.
     unsafe {
         for k in (0..panel.depth).step_by(16) {
-            ahead.prefetch(k / 4);
+            ahead.prefetch::<R>(k / 4);
             let mut a = [vdupq_n_u8(0); R];
             unroll!(r < R => a[r] = veorq_u8(read(rows[r], k), vdupq_n_u8(128)));
             macro_rules! lanes {
@@ -185,7 +185,7 @@ unsafe fn mmla<const R: usize>(
         // For each pair of rows and of columns: two sums of the first row, then two of the second.
         let mut squares = [[vdupq_n_s32(0); LANES / 2]; 2];
         for k in (0..panel.depth).step_by(8) {
-            ahead.prefetch(k / 4);
+            ahead.prefetch::<R>(k / 4);
             let weights: [int8x16_t; LANES / 2] = read(panel.bytes.as_ptr(), k * LANES);
             unroll!(pair < R.div_ceil(2) => {
                 let a = vcombine_u8(read(rows[2 * pair], k), read(rows[(2 * pair + 1).min(R - 1)], k));
@@ -195,7 +195,7 @@ unsafe fn mmla<const R: usize>(
         unroll!(r < R => sums[r] = four!(|i| {
             let left = vreinterpretq_s64_s32(squares[r / 2][2 * i]);
             let right = vreinterpretq_s64_s32(squares[r / 2][2 * i + 1]);
-            let own = if r % 2 == 0 { vzip1q_s64(left, right) } else { vzip2q_s64(left, right) };
+            let own = if r.is_multiple_of(2) { vzip1q_s64(left, right) } else { vzip2q_s64(left, right) };
             vaddq_s32(sums[r][i], vreinterpretq_s32_s64(own))
         }));
     }

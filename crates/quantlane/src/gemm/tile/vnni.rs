@@ -41,7 +41,7 @@ impl<T: Dot<4>> Microkernel for Vnni<T> {
         let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[T::Unit; V]>());
         let mut sums = to_units(target, sums);
         for quad in 0..panel.depth / 4 {
-            ahead.prefetch(quad);
+            ahead.prefetch::<R>(quad);
             // SAFETY: the panel and every row have this quad.
             unsafe {
                 let weights = weights.add(quad).read_unaligned();

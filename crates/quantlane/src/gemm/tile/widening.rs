@@ -44,8 +44,8 @@ impl<T: Dot<2>> Microkernel for Widening<T> {
         let mut pairs = MaybeUninit::<[[i32; LANES]; R]>::uninit();
         let pairs = std::hint::black_box(pairs.as_mut_ptr().cast::<[i32; LANES]>());
         for step in 0..panel.depth / Self::STEP {
-            ahead.prefetch(8 * step);
-            ahead.prefetch(8 * step + 4);
+            ahead.prefetch::<R>(8 * step);
+            ahead.prefetch::<R>(8 * step + 4);
             // SAFETY: the panel and every row have this step, and `pairs` has room for each row's.
             unsafe {
                 unroll!(r < R => {

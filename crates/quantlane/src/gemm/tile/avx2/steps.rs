@@ -38,8 +38,8 @@ pub(super) unsafe fn multiply<const FOURS: usize, const R: usize, const V: usize
             shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
         }
         for chunk in 0..chunks {
-            ahead.prefetch(8 * chunk);
-            ahead.prefetch(8 * chunk + 4);
+            ahead.prefetch::<R>(8 * chunk);
+            ahead.prefetch::<R>(8 * chunk + 4);
             if chunk + 1 < chunks {
                 (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(rows, bytes, chunk + 1));
             }

@@ -3,32 +3,34 @@
 //! The [band](super::band) interleaves four input lines, or two as i16, so that a lane holds a
 //! column of its channel's window and one dot product takes all of it.
 
-use std::ops::Range;
+mod lanewise;
+mod lines;
 
-use fearless_simd::prelude::*;
-use fearless_simd::u16x32;
+use std::ops::Range;
 
 use super::band::{Band, Strip};
 use super::job::Job;
 use crate::buffer::{Buffer, reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::gemm::sweep::{self, Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::gemm::sweep::{self, Microkernel, Panel};
 use crate::gemm::{self, Codings, Columns, Outlet, Split};
+use crate::simd::LANES;
 use crate::simd::target::{AnyTarget, Dot, by_depth};
-use crate::simd::{BLOCK, Codes, LANES, four, partial, unroll, widen_codes};
+use lanewise::Lanewise;
+use lines::Lines;
 
 /// A block's band takes about this much of the L1 cache.
-const BAND_BYTES: usize = 16 << 10;
+const BAND_BYTES: usize = 24 << 10;
 
 pub(super) struct Depthwise {
-    /// `[panel][kernel column][stack of lines][lane][line]`, less their zero points. The lines of a
+    /// `[panel][kernel column][bunch of lines][lane][line]`, less their zero points. The lines of a
     /// lane fill four bytes.
     weights: Buffer<u8>,
     sums: Vec<i32>,
     panels: Vec<Range<usize>>,
     target: AnyTarget,
-    /// The lines in a stack: 4 or 2.
+    /// The lines in a bunch: 4 or 2.
     lines: usize,
     kernel: [usize; 2],
     /// The filters that read each channel.
@@ -84,20 +86,20 @@ impl Depthwise {
         Ok(packed)
     }
 
-    /// The stacks of lines in a column of a window.
-    fn stacks(&self) -> usize {
+    /// The bunches of lines in a column of a window.
+    fn bunches(&self) -> usize {
         self.kernel[0].div_ceil(self.lines)
     }
 
     /// The bytes of one filter.
     fn depth(&self) -> usize {
-        4 * self.kernel[1] * self.stacks()
+        4 * self.kernel[1] * self.bunches()
     }
 
     /// Where a weight starts.
     fn place(&self, panel: &Range<usize>, output: usize, tap: usize) -> usize {
         let (column, line) = (tap / self.kernel[0], tap % self.kernel[0]);
-        let step = column * self.stacks() + line / self.lines;
+        let step = column * self.bunches() + line / self.lines;
         let lane = step * panel.len().next_multiple_of(LANES) + output - panel.start;
         panel.start * self.depth() + 4 * lane + line % self.lines * (4 / self.lines)
     }
@@ -153,7 +155,7 @@ impl Depthwise {
     ) -> Result<()> {
         let (band, pixels) = (Band::new(job.slides), job.rows.len());
         let column_bytes =
-            |panel: &Range<usize>| 4 * self.stacks() * panel.len().next_multiple_of(LANES);
+            |panel: &Range<usize>| 4 * self.bunches() * panel.len().next_multiple_of(LANES);
         let widest = column_bytes(&self.panels[0]);
         // A product here costs about eight of a matrix's.
         let workers = gemm::workers_for(cx, &[pixels, self.sums.len(), self.depth(), 8]);
@@ -176,7 +178,7 @@ impl Depthwise {
                 let codings = Codings::Same(job.stack.coding);
                 let mut outlet = Outlet::new(job.epilogue, job.rows.start + block.start, codings);
                 for panel in &self.panels[panels] {
-                    self.interleave(kernel, job, panel, &strips, &mut room);
+                    self.fill_band(kernel, job, panel, &strips, &mut room);
                     band.point(&strips, room.as_ptr(), column_bytes(panel), &mut rows);
                     outlet.aim(Columns {
                         range: panel.clone(),
@@ -198,7 +200,7 @@ impl Depthwise {
     }
 
     /// Fills the band for a panel's filters.
-    fn interleave<T: Dot<LINES>, const LINES: usize>(
+    fn fill_band<T: Dot<LINES>, const LINES: usize>(
         &self,
         Lanewise(target): Lanewise<T, LINES>,
         job: &Job,
@@ -215,7 +217,7 @@ impl Depthwise {
                             Lines::<T, LINES, $units>::new(target, job, panel, self.multiplier);
                         let band = band.as_chunks_mut().0.as_chunks_mut().0;
                         for strip in strips {
-                            lines.fill(strip, self.stacks(), band);
+                            lines.fill(strip, self.bunches(), band);
                         }
                     },
                 )
@@ -229,161 +231,7 @@ impl Depthwise {
     }
 }
 
-/// The lines of a stack, and the units of a panel.
+/// The lines of a bunch, and the units of a panel.
 fn shape<T: Dot<LINES>, const LINES: usize>(_: T) -> (usize, usize) {
     (LINES, Lanewise::<T, LINES>::UNITS)
-}
-
-/// The input lines of `V` units of filters.
-struct Lines<'a, T: Dot<LINES>, const LINES: usize, const V: usize> {
-    simd: T::S,
-    job: &'a Job<'a>,
-    /// The first filter's.
-    channel: usize,
-    /// Each filter's, counted from that, if filters share channels.
-    picks: Option<Codes<T::S>>,
-    padding: [u8; BLOCK],
-}
-
-impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, V> {
-    #[inline(always)]
-    fn new(target: T, job: &'a Job<'a>, panel: &Range<usize>, multiplier: usize) -> Self {
-        let (simd, mut picks) = (target.simd(), None);
-        if multiplier > 1 {
-            // `n * inverse >> 16` is `n / multiplier` for numbers this small.
-            let (inverse, skipped) = (65_536usize.div_ceil(multiplier), panel.start % multiplier);
-            picks = Some(Codes::load_array(
-                simd,
-                std::array::from_fn(|lane| (((skipped + lane) * inverse) >> 16) as u8),
-            ));
-        }
-        Self {
-            simd,
-            job,
-            channel: panel.start / multiplier,
-            picks,
-            padding: [job.stack.coding.zero as u8; BLOCK],
-        }
-    }
-
-    /// Writes a strip's columns, each of `stacks` entries, to the band.
-    #[inline(always)]
-    fn fill(&self, strip: &Strip, stacks: usize, band: &mut [[[u8; BLOCK]; V]]) {
-        let (simd, stack, [vertical, horizontal]) = (self.simd, self.job.stack, self.job.slides);
-        let Strip {
-            columns, inside, ..
-        } = strip;
-        let padding = self.stack([Codes::load_array(simd, self.padding); LINES]);
-        band[columns.start * stacks..inside.start * stacks].fill(padding);
-        band[inside.end * stacks..columns.end * stacks].fill(padding);
-        for first in (0..stacks).filter(|_| !inside.is_empty()) {
-            // A line past the kernel's last meets zero weights.
-            let mut lines = [(&self.padding[..], 0); LINES];
-            for (tap, line) in (first * LINES..vertical.kernel).zip(&mut lines) {
-                if let Some(y) = vertical.pixel(strip.y, tap) {
-                    let start = stack.offset(strip.image, y, strip.x) + self.channel;
-                    *line = (
-                        &stack.codes[start..],
-                        horizontal.dilation.saturating_mul(stack.channels),
-                    );
-                }
-            }
-            let to = &mut band[inside.start * stacks..inside.end * stacks];
-            macro_rules! each_column {
-                (|$codes:ident, $at:ident| $read:expr) => {
-                    for column in 0..inside.len() {
-                        let mut all = [Codes::splat(simd, 0); LINES];
-                        unroll!(i < LINES => {
-                            let ($codes, $at) = (lines[i].0, column * lines[i].1);
-                            all[i] = $read;
-                        });
-                        if let Some(picks) = self.picks {
-                            unroll!(i < LINES => all[i] = all[i].swizzle_dyn(picks));
-                        }
-                        to[column * stacks + first] = self.stack(all);
-                    }
-                };
-            }
-            // Lanes past the channels hold the next pixel's, and reach no output.
-            let fits = |&(codes, step): &(&[u8], usize)| {
-                (inside.len() - 1) * step + V * LANES <= codes.len()
-            };
-            if lines.iter().all(fits) {
-                // SAFETY: each line has that many bytes from its last column on.
-                each_column!(|codes, at| unsafe {
-                    partial::read::<_, V>(simd, codes.as_ptr().add(at), V * LANES)
-                });
-            } else {
-                each_column!(|codes, at| partial::codes(simd, &codes[at..]));
-            }
-        }
-    }
-
-    /// Puts each filter's codes of all the lines into its lane.
-    #[inline(always)]
-    fn stack(&self, mut lines: [Codes<T::S>; LINES]) -> [[u8; BLOCK]; V] {
-        unroll!(i < LINES => lines[i] ^= T::OFFSET);
-        let pairs: [Codes<T::S>; 2] = lines[0].interleave(lines[1]).into();
-        let units: [Codes<T::S>; 4] = if LINES == 2 {
-            four!(|v| {
-                let halves: [[u8; BLOCK / 2]; 2] = bytemuck::cast(pairs[v / 2].to_array());
-                widen_codes(self.simd, halves[v % 2]).bitcast()
-            })
-        } else {
-            let next: [Codes<T::S>; 2] = lines[LINES - 2].interleave(lines[LINES - 1]).into();
-            four!(|v| {
-                let [a, b]: [u16x32<T::S>; 2] = [pairs[v / 2].bitcast(), next[v / 2].bitcast()];
-                if v % 2 == 0 {
-                    a.zip_low(b)
-                } else {
-                    a.zip_high(b)
-                }
-                .bitcast()
-            })
-        };
-        let mut entry = [[0; BLOCK]; V];
-        unroll!(v < V => entry[v] = units[v].to_array());
-        entry
-    }
-}
-
-/// Multiplies lane by lane, where a matrix product broadcasts. A row has a unit for each of the
-/// panel's.
-#[derive(Clone, Copy)]
-struct Lanewise<T, const LINES: usize>(T);
-
-impl<T: Dot<LINES>, const LINES: usize> Microkernel for Lanewise<T, LINES> {
-    type Target = T;
-    type Notes = ();
-    const ROWS: usize = if T::UNITS >= 32 { 4 } else { 2 };
-    const UNITS: usize = T::UNITS / 2 / Self::ROWS;
-    const OFFSET: u8 = T::OFFSET;
-
-    #[inline(always)]
-    fn target(self) -> T {
-        self.0
-    }
-
-    #[inline(always)]
-    unsafe fn multiply<const R: usize, const V: usize>(
-        self,
-        rows: [*const u8; R],
-        panel: Panel<()>,
-        _: Ahead,
-        sums: Sums<Self, R, V>,
-    ) -> Sums<Self, R, V> {
-        let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[T::Unit; V]>());
-        let mut sums = to_units(target, sums);
-        for step in 0..panel.depth / 4 {
-            // SAFETY: the panel and every row have this step.
-            unsafe {
-                let weights = weights.add(step).read_unaligned();
-                unroll!(r < R => {
-                    let codes = rows[r].cast::<[T::Unit; V]>().add(step).read_unaligned();
-                    unroll!(v < V => sums[r][v] = target.add(sums[r][v], codes[v], weights[v]));
-                });
-            }
-        }
-        from_units(target, sums)
-    }
 }

@@ -1,0 +1,46 @@
+//! The depthwise microkernel.
+
+use crate::gemm::sweep::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::simd::target::Dot;
+use crate::simd::unroll;
+
+/// Multiplies lane by lane, where a matrix product broadcasts. A row has a unit for each of the
+/// panel's.
+#[derive(Clone, Copy)]
+pub(super) struct Lanewise<T, const LINES: usize>(pub(super) T);
+
+impl<T: Dot<LINES>, const LINES: usize> Microkernel for Lanewise<T, LINES> {
+    type Target = T;
+    type Notes = ();
+    const ROWS: usize = if T::UNITS >= 32 { 4 } else { 2 };
+    const UNITS: usize = T::UNITS / 2 / Self::ROWS;
+    const OFFSET: u8 = T::OFFSET;
+
+    #[inline(always)]
+    fn target(self) -> T {
+        self.0
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const V: usize>(
+        self,
+        rows: [*const u8; R],
+        panel: Panel<()>,
+        _: Ahead,
+        sums: Sums<Self, R, V>,
+    ) -> Sums<Self, R, V> {
+        let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[T::Unit; V]>());
+        let mut sums = to_units(target, sums);
+        for step in 0..panel.depth / 4 {
+            // SAFETY: the panel and every row have this step.
+            unsafe {
+                let weights = weights.add(step).read_unaligned();
+                unroll!(r < R => {
+                    let codes = rows[r].cast::<[T::Unit; V]>().add(step).read_unaligned();
+                    unroll!(v < V => sums[r][v] = target.add(sums[r][v], codes[v], weights[v]));
+                });
+            }
+        }
+        from_units(target, sums)
+    }
+}
