@@ -90,13 +90,13 @@ impl Head {
                 next.row_step().unwrap_or(0),
             );
             macro_rules! block {
-                ($rows:literal by $units:literal) => {{
+                ($rows:literal by $units:literal, $chains:literal) => {{
                     let block = queries.start..queries.end.min(queries.start + $units * LANES);
                     queries.start = block.end;
                     // SAFETY: the caller's contract.
                     unsafe {
                         self.load::<S, $units>(simd, q, block.clone(), place.column);
-                        self.weigh::<S, $rows, $units>(simd, len, ahead);
+                        self.weigh::<S, $rows, $units, $chains>(simd, len, ahead);
                         self.store::<S, $units>(simd, out, block, place.column);
                     }
                 }};
@@ -104,14 +104,14 @@ impl Head {
             // A tile's sums take up to three quarters of the registers.
             if const { S::f32s::LEN == LANES } {
                 match queries.len().div_ceil(LANES) {
-                    MAX_UNITS.. => block!(4 by 4),
-                    2.. => block!(8 by 2),
-                    _ => block!(8 by 1),
+                    MAX_UNITS.. => block!(6 by 4, 8),
+                    2.. => block!(8 by 2, 8),
+                    _ => block!(8 by 1, 8),
                 }
             } else if const { S::f32s::LEN == LANES / 2 || cfg!(target_arch = "aarch64") } {
-                block!(6 by 1);
+                block!(6 by 1, 2);
             } else {
-                block!(1 by 1);
+                block!(1 by 1, 1);
             }
         }
     }
@@ -177,7 +177,7 @@ impl Head {
     /// Replaces each query in the block with its result over `len` keys. Meanwhile it prefetches
     /// that many rows from `ahead`, which also has their step.
     #[inline(always)]
-    fn weigh<S: Simd, const R: usize, const V: usize>(
+    fn weigh<S: Simd, const R: usize, const V: usize, const N: usize>(
         &mut self,
         simd: S,
         len: usize,
@@ -211,13 +211,17 @@ impl Head {
         for start in (0..len).step_by(KEYS) {
             let count = KEYS.min(len - start);
             let weights = &mut scores[start..][..count.next_multiple_of(ROUND)];
-            for score in &mut weights[..count] {
-                let mut x = max;
-                across!(v < V => x[v] = Floats::load_array_ref(simd, &score[v]) - max[v]);
+            // Units go `N` at a time, as each is one long chain. Those past the keys are set below.
+            let units = &mut weights.as_flattened_mut()[..(count * V).next_multiple_of(N)];
+            for units in units.as_chunks_mut::<N>().0 {
+                let mut x = [max[0]; N];
+                across!(i < N => x[i] = Floats::load_array_ref(simd, &units[i]) - max[i % V]);
                 x = exp(simd, x);
-                across!(v < V => x[v].store_array(&mut score[v]));
-                across!(line < 2 => prefetch::later(ahead.0.wrapping_add(64 * line + 63)));
-                ahead.0 = ahead.0.wrapping_offset(ahead.1);
+                across!(i < N => x[i].store_array(&mut units[i]));
+                for _ in 0..N / V {
+                    across!(line < 2 => prefetch::later(ahead.0.wrapping_add(64 * line + 63)));
+                    ahead.0 = ahead.0.wrapping_offset(ahead.1);
+                }
             }
             weights[count..].fill([[0.0; LANES]; V]);
             for round in weights.as_chunks::<ROUND>().0 {

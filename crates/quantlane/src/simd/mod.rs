@@ -11,6 +11,7 @@ mod halves;
 pub(crate) mod math;
 pub(crate) mod partial;
 pub(crate) mod prefetch;
+pub(crate) mod stream;
 pub(crate) mod target;
 
 use fearless_simd::prelude::*;

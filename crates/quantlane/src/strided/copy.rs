@@ -2,10 +2,13 @@
 
 use super::operand::{Address, Operand, Output, Source};
 use super::plan::{Axis, Plan, TILE_BYTES};
-use super::plane::copy_tile;
+use super::plane::{copy_tile, stream_tile};
 use crate::context::Context;
 use crate::error::Result;
 use crate::layout::{Layout, Order};
+
+/// An output this large, with its input, would take most of a core's share of the last cache.
+const STREAM_BYTES: usize = 12 << 20;
 
 /// Writes `x` to `out`, which has its element type.
 pub(crate) fn copy(cx: &Context, op: &'static str, x: Source, out: &mut dyn Output) -> Result<()> {
@@ -40,6 +43,11 @@ unsafe fn run(cx: &Context, plan: &Plan) {
         // SAFETY: the caller's contract.
         return unsafe { copy_tile(level, size, &plan.axes, plan.origin[0], plan.origin[1]) };
     }
+    let copy_tile = if plan.len() * size < STREAM_BYTES {
+        copy_tile
+    } else {
+        stream_tile
+    };
     plan.share(cx, &plan.tile(TILE_BYTES), &|tiles| {
         // SAFETY: the tiles partition the loops, and each goes to one thread.
         tiles.for_each(|(axes, at)| unsafe { copy_tile(level, size, &axes, at[0], at[1]) });

@@ -9,7 +9,7 @@ use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 use super::operand::Address;
 use super::plan::{Axis, for_each_position};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch, prefetch, riffle};
+use crate::simd::{Level, dispatch, prefetch, riffle, stream};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -22,6 +22,35 @@ pub(super) unsafe fn copy_tile(
     axes: &[Axis],
     to: Address,
     from: Address,
+) {
+    // SAFETY: the caller's contract.
+    unsafe { copy_or_stream(level, size, axes, [to, from], false) }
+}
+
+/// [`copy_tile`], for part of an output so large that it would only flush the caches.
+///
+/// # Safety
+/// The same.
+pub(super) unsafe fn stream_tile(
+    level: Level,
+    size: usize,
+    axes: &[Axis],
+    to: Address,
+    from: Address,
+) {
+    // SAFETY: the caller's contract. A tile writes each streamed element once, and reads none.
+    unsafe { copy_or_stream(level, size, axes, [to, from], true) };
+    stream::fence();
+}
+
+/// # Safety
+/// As [`copy_tile`]. If it `streams`, a fence must follow.
+unsafe fn copy_or_stream(
+    level: Level,
+    size: usize,
+    axes: &[Axis],
+    ends: [Address; 2],
+    streams: bool,
 ) {
     let (all, axes) = (axes, &mut PerAxis::new());
     for axis in all.iter().filter(|axis| axis.len > 1) {
@@ -38,10 +67,10 @@ pub(super) unsafe fn copy_tile(
     // SAFETY: the same bytes are reached as before, by elements of `size`.
     unsafe {
         match size {
-            1 => copy_as::<u8>(level, axes, to, from),
-            2 => copy_as::<u16>(level, axes, to, from),
-            4 => copy_as::<u32>(level, axes, to, from),
-            8 => copy_as::<u64>(level, axes, to, from),
+            1 => copy_as::<u8>(level, axes, ends, streams),
+            2 => copy_as::<u16>(level, axes, ends, streams),
+            4 => copy_as::<u32>(level, axes, ends, streams),
+            8 => copy_as::<u64>(level, axes, ends, streams),
             _ => unreachable!("no element has {size} bytes"),
         }
     }
@@ -79,8 +108,13 @@ lanes! {
 }
 
 /// # Safety
-/// As [`copy_tile`].
-unsafe fn copy_as<T: Lane>(level: Level, axes: &mut PerAxis<Axis>, to: Address, from: Address) {
+/// As [`copy_or_stream`].
+unsafe fn copy_as<T: Lane>(
+    level: Level,
+    axes: &mut PerAxis<Axis>,
+    [to, from]: [Address; 2],
+    streams: bool,
+) {
     let size = size_of::<T>() as isize;
     let at = [to, from, Address::NULL];
     if let Some(table) = Table::take::<T>(axes) {
@@ -102,6 +136,7 @@ unsafe fn copy_as<T: Lane>(level: Level, axes: &mut PerAxis<Axis>, to: Address, 
             from,
             rows,
             columns,
+            streams,
         };
         // SAFETY: a plane is two of the tile's loops, at one position of the others.
         dispatch!(level, simd => unsafe { plane.copy::<_, T>(simd) });
@@ -190,6 +225,8 @@ struct Plane {
     from: Address,
     rows: Axis,
     columns: Axis,
+    /// Whether interleaving may store around the caches.
+    streams: bool,
 }
 
 impl Plane {
@@ -320,33 +357,41 @@ impl Plane {
     unsafe fn zip<S: Simd, T: Lane, const N: usize>(self, simd: S) {
         let to = self.to.0.cast::<T>();
         let from: [*mut T; N] = std::array::from_fn(|column| self.at(0, column).1.0.cast());
-        let mut done = 0;
+        let (mut done, streams) = (0, self.streams && to.addr().is_multiple_of(stream::ALIGN));
         // SAFETY: the sources have `rows.len` elements each, and the destination `N` times that.
+        // Whole vectors keep its alignment.
         unsafe {
             macro_rules! with {
-                ($vector:ty) => {
+                ($vector:ty, $streams:literal) => {
                     while N.is_power_of_two() && self.rows.len - done >= <$vector>::LEN {
                         let mut vectors =
                             [load::<S, $vector>(simd, Address(from[0].add(done).cast())); N];
                         for (vector, from) in vectors.iter_mut().zip(from) {
                             let from = Address(from.add(done).cast());
                             *vector = load(simd, from);
-                            // The hardware is slow to find several short streams. The next `N` runs
-                            // usually follow these.
-                            prefetch::later(from.step(N, self.columns.steps[1]).0);
+                            // The hardware is slow to find several short streams in memory. The
+                            // next `N` runs usually follow these.
+                            if $streams {
+                                prefetch::later(from.step(N, self.columns.steps[1]).0);
+                            }
                         }
                         for (i, vector) in riffle(vectors).into_iter().enumerate() {
-                            store(
-                                vector,
-                                Address(to.add(done * N + i * <$vector>::LEN).cast()),
-                            );
+                            let to = to.add(done * N + i * <$vector>::LEN).cast();
+                            if $streams {
+                                stream::store(vector.to_array(), to);
+                            } else {
+                                store(vector, Address(to));
+                            }
                         }
                         done += <$vector>::LEN;
                     }
                 };
             }
-            with!(T::Wide<S>);
-            with!(T::Narrow<S>);
+            if streams {
+                with!(T::Wide<S>, true);
+            }
+            with!(T::Wide<S>, false);
+            with!(T::Narrow<S>, false);
             // The compiler has its own shuffles for three.
             for row in done..self.rows.len {
                 for (column, from) in from.iter().enumerate() {

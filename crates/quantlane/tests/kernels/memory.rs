@@ -3,9 +3,10 @@
 //! A stray access to a guard page crashes the test; a stray write elsewhere fails `expect_write`.
 
 use fastrand::Rng;
+use quantlane::{View, ViewMut};
 
 use crate::buffer::Placement;
-use crate::support::Setting;
+use crate::support::{Setting, assert_same, contexts};
 use crate::{check, properties};
 
 /// The elements that a kernel takes at once, and the bytes in the widest vector.
@@ -53,6 +54,26 @@ fn every_alignment_with_every_tail() {
     for len in (1..=BLOCK + 1).chain(LONG + 1..=LONG + BLOCK) {
         for skew in 1..BLOCK {
             beside_guards(&[len], skew, false, rng);
+        }
+    }
+}
+
+/// From 12 MiB on it stores around the caches, where the output is aligned for that.
+#[test]
+fn a_very_large_interleave() {
+    const COLUMNS: usize = (400 << 10) + 5;
+    let x = Vec::from_iter(0..8 * COLUMNS as u32);
+    let element = |i: usize| x[(i / 4 / COLUMNS * 4 + i % 4) * COLUMNS + i / 4 % COLUMNS];
+    let (view, expected) = (
+        View::new(&x, &[8, COLUMNS]).unwrap(),
+        Vec::from_iter((0..x.len()).map(element)),
+    );
+    for cx in contexts() {
+        for offset in [0, 1] {
+            let mut y = vec![0; offset + x.len()];
+            let mut out = ViewMut::new(&mut y[offset..], &[2, 4 * COLUMNS]).unwrap();
+            quantlane::interleave_4x4_into(&cx, &view, &mut out).unwrap();
+            assert_same(&y[offset..], &expected);
         }
     }
 }
