@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
@@ -41,7 +42,7 @@ pub trait Threads: Sync {
 /// the layers of a model follow each other faster than a sleeping thread wakes.
 const SPINS: u32 = 2000;
 
-/// The most helpers that one calling thread leaves waiting in pools that are too busy for them.
+/// The most helpers that one calling thread leaves waiting in a pool that is too busy for them.
 const MAX_QUEUED: usize = 256;
 
 /// What one calling thread shares with its helpers.
@@ -53,9 +54,24 @@ struct Crew {
     round: AtomicUsize,
     /// Helpers that have a thread.
     running: AtomicUsize,
+    /// A ticket for each pool. A helper holds a clone until it starts, or its pool drops it.
+    tickets: Mutex<Vec<Arc<u64>>>,
 }
 
 impl Crew {
+    /// A clone of the ticket of `pool`, unless too many of its helpers are waiting.
+    fn ticket(&self, pool: &dyn Threads) -> Option<Arc<u64>> {
+        // The hash covers the type too, since pools of no size share an address.
+        let id = BuildHasherDefault::<DefaultHasher>::new().hash_one(std::ptr::from_ref(pool));
+        let mut tickets = self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(ticket) = tickets.iter().find(|ticket| ***ticket == id) {
+            return (Arc::strong_count(ticket) <= MAX_QUEUED).then(|| Arc::clone(ticket));
+        }
+        tickets.retain(|ticket| Arc::strong_count(ticket) > 1);
+        tickets.push(Arc::new(id));
+        tickets.last().cloned()
+    }
+
     fn set_job(&self, job: Option<&'static (dyn Fn() + Sync)>) {
         for _ in 0..SPINS {
             match self.job.try_write() {
@@ -123,12 +139,13 @@ pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn(usize) + Sy
             std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&help)
         }));
         crew.round.fetch_add(1, Relaxed);
-        // Every helper holds a reference to the crew, until it ends or its pool drops it.
-        let running = crew.running.load(Relaxed);
-        let queued = (Arc::strong_count(&crew) - 1).saturating_sub(running);
-        for _ in (running..workers - 1).take(MAX_QUEUED.saturating_sub(queued)) {
+        let wanted = (crew.running.load(Relaxed)..workers - 1).take(MAX_QUEUED);
+        for ticket in wanted.map_while(|_| crew.ticket(pool)) {
             let crew = Arc::clone(&crew);
-            pool.spawn(Box::new(move || assist(&crew)));
+            pool.spawn(Box::new(move || {
+                drop(ticket);
+                assist(&crew);
+            }));
         }
         work(0);
     }

@@ -78,6 +78,20 @@ fn a_pool_that_runs_its_jobs_inline() {
 }
 
 #[test]
+fn a_stuck_pool_does_not_starve_another() {
+    let queue = Mutex::new(Vec::new());
+    let stuck = Custom::new(4, |job| queue.lock().unwrap().push(job));
+    let other = Custom::new(4, drop);
+    let calls = || {
+        (0..100).for_each(|_| large_call(&stuck));
+        large_call(&other);
+        large_call(&stuck);
+    };
+    thread::scope(|scope| drop(scope.spawn(calls)));
+    assert_eq!([stuck.jobs.into_inner(), other.jobs.into_inner()], [256, 3]);
+}
+
+#[test]
 fn jobs_that_never_start_do_not_pile_up_and_are_harmless_later() {
     static QUEUE: Mutex<Vec<Job>> = Mutex::new(Vec::new());
     let pool = Custom::new(4, |job| QUEUE.lock().unwrap().push(job));
