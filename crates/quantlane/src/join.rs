@@ -30,8 +30,14 @@ impl Join {
         output: QParams,
         activation: Activation,
     ) -> Result<Self> {
+        // An output that was calibrated on zeros alone can hold nothing else.
+        let only_zeros = output.scale() == f32::MIN_POSITIVE
+            && a.scale().max(b.scale()) / output.scale() > MAX_RATIO;
         let ratio = |operand: &str, input: QParams| {
             input.code_type().check(op, operand, dtype)?;
+            if only_zeros {
+                return Ok(0.0);
+            }
             let ratio = input.scale() / output.scale();
             if ratio > MAX_RATIO {
                 let (from, to) = (input.scale(), output.scale());

@@ -19,6 +19,10 @@ use crate::view::{View, ViewMut};
 /// A row's mean and variance each end in a long chain of scalar steps. Those of this many overlap.
 const TOGETHER: usize = 4;
 
+/// Where a row's spread is under this share of its mean, the mean's rounding error would show in
+/// the result. It is then corrected by the mean of the differences, exactly so for a constant row.
+const NARROW: f32 = 1.0 / 256.0;
+
 /// Normalizes the last axis of `x`. Panics unless the weight and the bias are as long as that, and
 /// `out` is a new array of f32.
 pub(crate) fn normalize(
@@ -138,8 +142,15 @@ impl Norm<'_> {
                 *mean = mean!(row(i), |x| x);
             }
             // Two passes, since the mean of squares loses the variance when the mean is large.
-            for (i, (factor, mean)) in factors.iter_mut().zip(means).enumerate().take(count) {
-                *factor = 1.0 / (mean!(row(i), |x| (x - mean) * (x - mean)) + self.epsilon).sqrt();
+            for (i, (factor, centre)) in factors.iter_mut().zip(&mut means).enumerate().take(count)
+            {
+                let mean = *centre;
+                let mut variance = mean!(row(i), |x| (x - mean) * (x - mean));
+                if variance < (mean * NARROW) * (mean * NARROW) || variance.is_infinite() {
+                    let mean = mean + mean!(row(i), |x| x - mean);
+                    (*centre, variance) = (mean, mean!(row(i), |x| (x - mean) * (x - mean)));
+                }
+                *factor = 1.0 / (variance + self.epsilon).sqrt();
             }
             for i in 0..count {
                 let to = out.at(rows.start + start + i, 0);

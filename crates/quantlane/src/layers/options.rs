@@ -23,6 +23,9 @@ pub struct LayerOptions {
     /// The u8 parameters that f32 input is quantized with. Without them, each row of a linear
     /// layer's input and each image of a convolution's gets its own, so that no result depends on
     /// its batch. Quantized input brings its own.
+    ///
+    /// With them a NaN becomes the zero point and an infinity saturates, as in
+    /// [`quantize`](crate::quantize), so the result is finite.
     pub input: Option<QParams>,
     /// The u8 parameters of quantized output, which needs them.
     pub output: Option<QParams>,

@@ -27,6 +27,9 @@ use crate::view::{View, ViewMut};
 ///
 /// `low` is the type's minimum, or `zd` with [`Activation::Relu`].
 ///
+/// A calibration that saw only zeros gives the least scale, `f32::MIN_POSITIVE`. With that as `sd`,
+/// a ratio above 1024 is no error, and every code is `zd`.
+///
 /// ```
 /// use quantlane::{Activation, Context, QParams, Quantized, View};
 ///

@@ -3,6 +3,7 @@
 mod buffer;
 mod cases;
 mod check;
+mod degenerate;
 mod golden;
 mod int8;
 #[cfg(target_pointer_width = "64")]
