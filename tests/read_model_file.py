@@ -1,12 +1,14 @@
 """Checks that Python's safetensors reads the version-1 model file as docs/file-format.md says."""
 
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
 
 FIXTURE = Path(__file__).parents[1] / "crates/quantlane/tests/files/version1.safetensors"
+WITH_CHECKSUM = FIXTURE.with_stem("version1-checksum")
 
 TENSORS = {
     "classes": np.array(list("cat\ncafé".encode()), np.uint8),
@@ -46,13 +48,24 @@ MANIFEST = {
 }
 
 
+def checksum(file) -> str:
+    text = file.metadata()["quantlane"]
+    for name in sorted(file.keys()):
+        dtype, tensor = file.get_slice(name).get_dtype(), file.get_tensor(name)
+        text += f"\n{name} {dtype} {list(tensor.shape)} {zlib.crc32(tensor.tobytes()):08x}"
+    return f"quantlane-crc32:{zlib.crc32(text.encode()):08x}"
+
+
 def main() -> None:
-    with safe_open(FIXTURE, framework="numpy") as file:
-        np.testing.assert_equal(json.loads(file.metadata()["quantlane"]), MANIFEST)
-        np.testing.assert_equal(sorted(file.keys()), sorted(TENSORS))
-        for name, expected in TENSORS.items():
-            np.testing.assert_array_equal(file.get_tensor(name), expected, name, strict=True)
-    print(f"{FIXTURE.name}: {len(TENSORS)} tensors match")
+    for path in FIXTURE, WITH_CHECKSUM:
+        with safe_open(path, framework="numpy") as file:
+            np.testing.assert_equal(json.loads(file.metadata()["quantlane"]), MANIFEST)
+            np.testing.assert_equal(sorted(file.keys()), sorted(TENSORS))
+            for name, expected in TENSORS.items():
+                np.testing.assert_array_equal(file.get_tensor(name), expected, name, strict=True)
+            stored = file.metadata().get("quantlane.checksum")
+            np.testing.assert_equal(stored, checksum(file) if path == WITH_CHECKSUM else None)
+        print(f"{path.name}: {len(TENSORS)} tensors match")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! The owned result of an operation.
 
+use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::element::{Code, Element};
 use crate::error::Result;
@@ -29,6 +30,13 @@ impl<T: Element> Array<T> {
 
     pub(crate) fn from_parts(data: Vec<T>, layout: Layout) -> Self {
         Self { data, layout }
+    }
+
+    /// A copy, or an error from `op` if there is no room for it.
+    pub(crate) fn try_clone(&self, op: &'static str) -> Result<Self> {
+        let mut data = reserved(op, self.data.len())?;
+        data.extend_from_slice(&self.data);
+        Ok(Self::from_parts(data, self.layout.clone()))
     }
 
     /// The length of each axis.
@@ -64,16 +72,31 @@ impl<T: Element> Array<T> {
     }
 
     /// The elements in row-major order. Copies only a channels-last array.
+    ///
+    /// # Panics
+    /// Where [`try_into_vec`](Self::try_into_vec) gives an error.
     pub fn into_vec(self) -> Vec<T> {
+        self.try_into_vec()
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// [`into_vec`](Self::into_vec), for a caller that may run out of memory.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for the copy.
+    pub fn try_into_vec(self) -> Result<Vec<T>> {
         if !self.is_channels_last() {
-            return self.data;
+            return Ok(self.data);
         }
-        let cx = Context::new().unwrap_or(Context::PORTABLE);
-        let mut data = vec![T::default(); self.data.len()];
-        ViewMut::new(&mut data, self.shape())
-            .and_then(|mut out| strided::copy(&cx, "into_vec", self.view().source(), &mut out))
-            .expect("the two buffers have one shape");
-        data
+        let (cx, op) = (Context::new().unwrap_or(Context::PORTABLE), "into_vec");
+        let mut data = zeroed(op, self.data.len())?;
+        strided::copy(
+            &cx,
+            op,
+            self.view().source(),
+            &mut ViewMut::new(&mut data, self.shape())?,
+        )?;
+        Ok(data)
     }
 }
 

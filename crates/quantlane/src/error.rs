@@ -1,6 +1,8 @@
 //! The one error type.
 
-use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::{fmt, io};
 
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +36,8 @@ pub enum ErrorKind {
 }
 
 /// A refused call. The message names the operation, the operand and the offending value.
+///
+/// For [`ErrorKind::Io`], `source` is the system's [`io::Error`]. The message quotes it too.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -42,6 +46,8 @@ struct Details {
     kind: ErrorKind,
     op: &'static str,
     message: String,
+    /// It is never changed, so a panic cannot leave it half done.
+    source: Option<Arc<AssertUnwindSafe<io::Error>>>,
 }
 
 impl Error {
@@ -68,13 +74,30 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0.source.as_ref()?.0)
+    }
+}
 
 /// Builds an error that reads `op: message`.
 #[cold]
 pub fn error(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
     let message = message.to_string();
-    Error(Box::new(Details { kind, op, message }))
+    Error(Box::new(Details {
+        kind,
+        op,
+        message,
+        source: None,
+    }))
+}
+
+/// Builds an error that reads `op: action: cause`, and has `cause` as its source.
+#[cold]
+pub(crate) fn io_error(op: &'static str, action: &str, cause: io::Error) -> Error {
+    let mut error = error(ErrorKind::Io, op, format_args!("{action}: {cause}"));
+    error.0.source = Some(Arc::new(AssertUnwindSafe(cause)));
+    error
 }
 
 /// Returns early with an error: `bail!(Shape, op, "x has rank {rank}")`.

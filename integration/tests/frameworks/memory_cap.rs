@@ -74,3 +74,65 @@ fn kernels_refuse() {
         assert_eq!(kinds, [Some(ErrorKind::Allocation); 11]);
     });
 }
+
+/// Takes the address space that is left, all but 8 to 9 MiB of it, until dropped.
+fn ballast() -> Vec<Vec<u8>> {
+    let mut blocks = Vec::with_capacity(1 << 14);
+    let mut take = |len| {
+        let mut block = Vec::<u8>::new();
+        block.try_reserve_exact(len).is_ok() && {
+            blocks.push(block);
+            true
+        }
+    };
+    assert!(take(8 << 20));
+    while take(1 << 20) {}
+    blocks.swap_remove(0);
+    blocks
+}
+
+#[test]
+fn models_refuse_when_memory_runs_out() {
+    capped(|| {
+        // Every buffer below has 16 MiB or more.
+        let (cx, side) = (&Context::new().unwrap(), 4096);
+        let flat =
+            |shape: &[usize]| View::strided(&[1f32], 0, shape, &vec![0; shape.len()]).unwrap();
+        let floats = flat(&[side, side]);
+        let weights = ql::QWeights::from_float(cx, &floats, None, None).unwrap();
+        let layer = ql::QLinear::new(cx, &weights).unwrap();
+        let filters = View::new(weights.codes(), &[side, side, 1, 1]).unwrap();
+        let mut file = ql::ModelFile::new();
+        file.insert_tensor("table", &flat(&[side, 1024])).unwrap();
+        file.insert_linear("fc", &layer).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model");
+        let conv = ql::QWeights::new(vec![1; 16], &[16, 1, 1, 1], &[1.0], None).unwrap();
+        let conv = ql::QConv2d::new(cx, &conv, Default::default()).unwrap();
+        let conv =
+            conv.with_options(ql::LayerOptions::new().with_output(QParams::u8(1.0, 0).unwrap()));
+        let image = conv
+            .unwrap()
+            .forward_quantized(cx, &flat(&[1, 1, 1024, 1024]));
+        let image = image.unwrap().into_codes();
+        assert!(image.is_channels_last());
+
+        let ballast = ballast();
+        let saved = file.save(&path);
+        let errors = [
+            ql::ModelFile::load(&path).err(),
+            file.to_bytes().err(),
+            file.tensor("table").err(),
+            file.linear(cx, "fc").err(),
+            file.insert_linear("other", &layer).err(),
+            layer.try_to_weights().err(),
+            image.try_into_vec().err(),
+            ql::QWeights::from_float(cx, &floats, None, None).err(),
+            ql::PackedFilters::new(cx, &filters, &[0], Default::default()).err(),
+        ];
+        drop(ballast);
+        saved.expect("saving needs no copy");
+        let kinds = errors.map(|error| error.map(|error| error.kind()));
+        assert_eq!(kinds, [Some(ErrorKind::Allocation); 9]);
+    });
+}

@@ -10,7 +10,7 @@ pub(crate) mod window;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
 
-use crate::buffer::zeroed;
+use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::gemm::{self, Epilogue, Stages};
@@ -131,16 +131,16 @@ impl Convolution {
     }
 
     /// The weights again, row-major, if they had no zero points.
-    pub(crate) fn unpack(&self) -> Vec<i8> {
+    pub(crate) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
         let [_, inputs, height, width] = self.shape;
-        let stored = with_method!(self, method => method.unpack());
-        let mut weights = Vec::with_capacity(stored.len());
+        let stored = with_method!(self, method => method.unpack(op))?;
+        let mut weights = reserved(op, stored.len())?;
         for filter in stored.chunks(inputs * height * width) {
             for (input, y) in (0..inputs).flat_map(|input| (0..height).map(move |y| (input, y))) {
                 weights.extend((0..width).map(|x| filter[(x * height + y) * inputs + input]));
             }
         }
-        weights
+        Ok(weights)
     }
 
     /// Convolves `x`, shaped `[n, c, h, w]`. A new output is channels-last.

@@ -72,11 +72,12 @@ impl Product {
     }
 
     /// The weights again, as [`new`](Self::new) took them.
-    pub(super) fn unpack(&self) -> Vec<i8> {
-        let mut weights = Vec::new();
+    pub(super) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
+        let len = |bundle: &Matrix| self.outputs * bundle.depth();
+        let mut weights = reserved(op, self.bundles.iter().map(len).sum())?;
         for bundle in &self.bundles {
             let count = bundle.columns() / self.outputs;
-            for (column, filter) in bundle.unpack().chunks(bundle.depth()).enumerate() {
+            for (column, filter) in bundle.unpack(op)?.chunks(bundle.depth()).enumerate() {
                 for tap in filter.chunks(count * self.inputs) {
                     weights.extend_from_slice(
                         &tap[column / self.outputs * self.inputs..][..self.inputs],
@@ -84,7 +85,7 @@ impl Product {
                 }
             }
         }
-        weights
+        Ok(weights)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -2,29 +2,46 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::checksum::Checksum;
 use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest};
 use crate::activation::Activation;
+use crate::buffer::zeroed;
 use crate::conv::window::Conv2dOptions;
-use crate::error::{Error, Result, bail};
+use crate::element::Element;
+use crate::error::{Error, Result, bail, io_error};
 use crate::layers::{LayerOptions, QWeights};
 use crate::quantized::{QParams, is_scale};
 
-/// The limit that safetensors sets.
-const MAX_HEADER: u64 = 100_000_000;
+/// A file, or its bytes.
+pub(super) trait Source: Read + Seek {}
+impl<T: Read + Seek> Source for T {}
 
-pub(super) fn parse_entries(bytes: &[u8]) -> Result<Entries> {
-    let (header, data) = split_header(bytes)?;
-    let manifest = manifest(&header)?;
+/// Reads each tensor straight into the entry that keeps it.
+pub(super) fn parse_entries(source: &mut dyn Source) -> Result<Entries> {
+    let (header, start) = read_header(source)?;
+    let metadata = header.metadata().clone().unwrap_or_default();
+    let Some(json) = metadata.get(schema::MANIFEST) else {
+        bail!(
+            Format,
+            OP,
+            "not a Quantlane model: the safetensors metadata has no `{}` key",
+            schema::MANIFEST
+        );
+    };
+    let manifest = manifest(json)?;
     let mut tensors = Tensors {
         unread: header.tensors().into_iter().collect(),
-        data,
+        source,
+        start,
+        checksum: Checksum::default(),
     };
     let mut entries = Entries::default();
     for (name, description) in manifest.entries {
@@ -41,41 +58,50 @@ pub(super) fn parse_entries(bytes: &[u8]) -> Result<Entries> {
     if let Some(name) = tensors.unread.keys().next() {
         bail!(Format, OP, "tensor `{name}` belongs to no entry");
     }
+    tensors.checksum.verify(json, &metadata)?;
     Ok(entries)
 }
 
-/// The header, and the data that it covers exactly.
+pub(super) fn unreadable(cause: io::Error) -> Error {
+    io_error(OP, "cannot read it", cause)
+}
+
+fn read_at(source: &mut dyn Source, start: u64, bytes: &mut [u8]) -> Result<()> {
+    source.seek(SeekFrom::Start(start)).map_err(unreadable)?;
+    source.read_exact(bytes).map_err(unreadable)
+}
+
+/// The header, and the start of the data, which it covers exactly.
 ///
-/// `SafeTensors::read_metadata` would do, but it does not say that a file is truncated, and its
-/// sum of the lengths can overflow.
-fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8])> {
-    let Some((len, rest)) = bytes.split_first_chunk() else {
-        bail!(
-            Format,
-            OP,
-            "the file is truncated: it has {} bytes",
-            bytes.len()
-        );
+/// `SafeTensors::read_metadata` needs the whole file in memory, does not say that a file is
+/// truncated, and can overflow its sum of the lengths.
+fn read_header(source: &mut dyn Source) -> Result<(Metadata, u64)> {
+    let size = source.seek(SeekFrom::End(0)).map_err(unreadable)?;
+    let Some(rest) = size.checked_sub(8) else {
+        bail!(Format, OP, "the file is truncated: it has {size} bytes");
     };
-    let len = u64::from_le_bytes(*len);
-    if len > MAX_HEADER {
+    let mut len = [0; 8];
+    read_at(source, 0, &mut len)?;
+    let len = u64::from_le_bytes(len);
+    if len > schema::MAX_HEADER {
         bail!(
             Format,
             OP,
             "not a safetensors file: it claims a header of {len} bytes"
         );
     }
-    let Some((header, data)) = rest.split_at_checked(len as usize) else {
+    let Some(found) = rest.checked_sub(len) else {
         bail!(
             Format,
             OP,
-            "the file is truncated: it has {} of its header's {len} bytes",
-            rest.len()
+            "the file is truncated: it has {rest} of its header's {len} bytes"
         );
     };
-    let header: Metadata = serde_json::from_slice(header)
+    let mut header = zeroed(OP, len as usize)?;
+    read_at(source, 8, &mut header)?;
+    let header: Metadata = serde_json::from_slice(&header)
         .map_err(|cause| malformed(format_args!("the safetensors header is invalid: {cause}")))?;
-    let (found, wanted) = (data.len(), header.data_len());
+    let wanted = header.data_len() as u64;
     if found < wanted {
         bail!(
             Format,
@@ -91,10 +117,10 @@ fn split_header(bytes: &[u8]) -> Result<(Metadata, &[u8])> {
             found - wanted
         );
     }
-    Ok((header, data))
+    Ok((header, 8 + len))
 }
 
-fn manifest(header: &Metadata) -> Result<Manifest<Value>> {
+fn manifest(json: &str) -> Result<Manifest<Value>> {
     /// All that every version has in common.
     #[derive(Deserialize)]
     struct Versioned {
@@ -102,17 +128,6 @@ fn manifest(header: &Metadata) -> Result<Manifest<Value>> {
     }
 
     let (key, known) = (schema::MANIFEST, schema::VERSION);
-    let Some(json) = header
-        .metadata()
-        .as_ref()
-        .and_then(|metadata| metadata.get(key))
-    else {
-        bail!(
-            Format,
-            OP,
-            "not a Quantlane model: the safetensors metadata has no `{key}` key"
-        );
-    };
     let invalid = |cause| malformed(format_args!("the `{key}` metadata is invalid: {cause}"));
     let Versioned { version } = serde_json::from_str(json).map_err(invalid)?;
     if version != known {
@@ -129,7 +144,10 @@ fn manifest(header: &Metadata) -> Result<Manifest<Value>> {
 /// Hands out each tensor once, so that entries cannot multiply the file's size by sharing one.
 struct Tensors<'a> {
     unread: BTreeMap<String, &'a TensorInfo>,
-    data: &'a [u8],
+    source: &'a mut dyn Source,
+    /// Where the first tensor lies.
+    start: u64,
+    checksum: Checksum,
 }
 
 impl<'a> Tensors<'a> {
@@ -159,17 +177,17 @@ impl<'a> Tensors<'a> {
                 Entry::Params(self.params(name, schema::PARAMS, &[Dtype::U8, Dtype::I8])?)
             }
             Description::Tensor {} => {
-                let tensor = self.take(name, "", &[Dtype::F32])?;
-                Entry::tensor(tensor.floats(), tensor.shape).map_err(|cause| {
+                let (tensor, values) = self.take_floats(name, "")?;
+                Entry::tensor(values, tensor.shape).map_err(|cause| {
                     tensor.fault(format_args!("is unusable: {}", cause.message()))
                 })?
             }
             Description::Text {} => {
-                let tensor = self.take(name, "", &[Dtype::U8])?;
-                tensor.check_shape(&[tensor.bytes.len()])?;
-                let text = str::from_utf8(tensor.bytes)
+                let (tensor, bytes) = self.take(name, "", &[Dtype::U8])?;
+                tensor.check_shape(&[bytes.len()])?;
+                let text = String::from_utf8(bytes)
                     .map_err(|cause| tensor.fault(format_args!("is not UTF-8: {cause}")))?;
-                Entry::Text(text.to_owned())
+                Entry::Text(text)
             }
         })
     }
@@ -181,7 +199,7 @@ impl<'a> Tensors<'a> {
         encoding: Encoding,
         activation: Function,
     ) -> Result<StoredLayer> {
-        let weight = match encoding {
+        let (weight, codes) = match encoding {
             Encoding::I8 => self.take(name, schema::WEIGHT, &[Dtype::I8])?,
         };
         let shape = weight.shape;
@@ -192,7 +210,6 @@ impl<'a> Tensors<'a> {
         }
         let scales = self.floats(name, schema::WEIGHT_SCALE, &shape[..1], SCALE)?;
         let bias = self.floats(name, schema::BIAS, &shape[..1], FINITE)?;
-        let codes = bytemuck::cast_slice(weight.bytes).to_vec();
         let weights = QWeights::new(codes, shape, &scales, Some(&bias))?;
         let activation = match activation {
             Function::None => Activation::None,
@@ -225,9 +242,9 @@ impl<'a> Tensors<'a> {
         dtypes: &[Dtype],
     ) -> Result<QParams> {
         let scale = self.floats(name, scale, &[], SCALE)?[0];
-        let zero_point = self.take(name, zero_point, dtypes)?;
+        let (zero_point, bytes) = self.take::<u8>(name, zero_point, dtypes)?;
         zero_point.check_shape(&[])?;
-        match (zero_point.dtype, zero_point.bytes[0]) {
+        match (zero_point.dtype, bytes[0]) {
             (Dtype::I8, byte) => QParams::i8(scale, byte.cast_signed().into()),
             (_, byte) => QParams::u8(scale, byte.into()),
         }
@@ -240,9 +257,8 @@ impl<'a> Tensors<'a> {
         shape: &[usize],
         (holds, rule): ValueRule,
     ) -> Result<Vec<f32>> {
-        let tensor = self.take(name, suffix, &[Dtype::F32])?;
+        let (tensor, values) = self.take_floats(name, suffix)?;
         tensor.check_shape(shape)?;
-        let values = tensor.floats();
         match values.iter().position(|&value| !holds(value)) {
             Some(i) => Err(tensor.fault(format_args!(
                 "has {:?} at index {i}, which is not {rule}",
@@ -252,7 +268,21 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    fn take(&mut self, name: &str, suffix: &str, dtypes: &[Dtype]) -> Result<ParsedTensor<'a>> {
+    fn take_floats(&mut self, name: &str, suffix: &str) -> Result<(ParsedTensor<'a>, Vec<f32>)> {
+        let (tensor, mut values) = self.take::<f32>(name, suffix, &[Dtype::F32])?;
+        for value in &mut values {
+            *value = f32::from_le_bytes(value.to_ne_bytes());
+        }
+        Ok((tensor, values))
+    }
+
+    /// Reads a tensor that must have one of `dtypes`, which are as wide as `T`.
+    fn take<T: Element>(
+        &mut self,
+        name: &str,
+        suffix: &str,
+        dtypes: &[Dtype],
+    ) -> Result<(ParsedTensor<'a>, Vec<T>)> {
         let name = format!("{name}{suffix}");
         let Some(info) = self.unread.remove(&name) else {
             bail!(
@@ -266,13 +296,17 @@ impl<'a> Tensors<'a> {
             name,
             dtype: info.dtype,
             shape: &info.shape,
-            bytes: &self.data[start..end],
         };
         if !dtypes.contains(&info.dtype) {
             let wanted = Vec::from_iter(dtypes.iter().map(Dtype::to_string)).join(" or ");
             return Err(tensor.fault(format_args!("has dtype {}, not {wanted}", info.dtype)));
         }
-        Ok(tensor)
+        let mut values = zeroed(OP, (end - start) / size_of::<T>())?;
+        let bytes = bytemuck::cast_slice_mut(&mut values);
+        read_at(self.source, self.start + start as u64, bytes)?;
+        self.checksum
+            .add(&tensor.name, info.dtype, &info.shape, bytes);
+        Ok((tensor, values))
     }
 }
 
@@ -281,20 +315,14 @@ type ValueRule = (fn(f32) -> bool, &'static str);
 const SCALE: ValueRule = (is_scale, "finite, positive and normal");
 const FINITE: ValueRule = (f32::is_finite, "finite");
 
-/// Parsing the header has checked that `bytes` fits `dtype` and `shape`.
+/// Parsing the header has checked that its bytes fit `dtype` and `shape`.
 struct ParsedTensor<'a> {
     name: String,
     dtype: Dtype,
     shape: &'a [usize],
-    bytes: &'a [u8],
 }
 
 impl ParsedTensor<'_> {
-    fn floats(&self) -> Vec<f32> {
-        let (words, _) = self.bytes.as_chunks();
-        words.iter().map(|&word| f32::from_le_bytes(word)).collect()
-    }
-
     fn check_shape(&self, wanted: &[usize]) -> Result<()> {
         if self.shape != wanted {
             return Err(self.fault(format_args!("has shape {:?}, not {wanted:?}", self.shape)));

@@ -1,36 +1,91 @@
 //! From entries to bytes.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Serialize;
 
-use super::entries::{Entries, Entry, StoredLayer, malformed};
+use super::checksum::{self, Checksum};
+use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest};
 use crate::activation::Activation;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::quantized::{CodeType, QParams};
 
-pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<u8>> {
-    let mut tensors = Vec::new();
-    let describe = |(name, entry): (&String, _)| {
-        let (description, parts) = EntryTensors::of(entry);
-        tensors.extend(
-            parts
-                .0
-                .into_iter()
-                .map(|(suffix, tensor)| (format!("{name}{suffix}"), tensor)),
-        );
-        (name.clone(), description)
-    };
+/// safetensors' own writer orders several metadata keys differently from run to run.
+#[derive(Serialize)]
+struct Header {
+    #[serde(rename = "__metadata__")]
+    metadata: BTreeMap<&'static str, String>,
+    #[serde(flatten)]
+    tensors: Metadata,
+}
+
+/// The pieces of the file, in order. The large ones are borrowed.
+pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<Cow<'_, [u8]>>> {
+    let (mut tensors, mut descriptions) = (Vec::new(), BTreeMap::new());
+    for (name, entry) in entries.iter() {
+        let (description, EntryTensors(parts)) = EntryTensors::of(entry);
+        descriptions.insert(name.clone(), description);
+        for (suffix, tensor) in parts {
+            tensors.push((format!("{name}{suffix}"), tensor));
+        }
+    }
     let manifest = Manifest {
         version: schema::VERSION,
-        entries: entries.iter().map(describe).collect(),
+        entries: descriptions,
     };
     let manifest = serde_json::to_string(&manifest).map_err(malformed)?;
-    let metadata = [(schema::MANIFEST.to_owned(), manifest)]
-        .into_iter()
-        .collect();
-    safetensors::serialize(tensors, Some(metadata)).map_err(malformed)
+
+    // The widest type first, so that every tensor is aligned.
+    tensors.sort_by_cached_key(|(name, tensor)| (Reverse(tensor.dtype), name.clone()));
+    let (mut checksum, mut infos, mut data, mut end) =
+        (Checksum::default(), Vec::new(), Vec::new(), 0);
+    for (
+        name,
+        EncodedTensor {
+            dtype,
+            shape,
+            bytes,
+        },
+    ) in tensors
+    {
+        checksum.add(&name, dtype, &shape, &bytes);
+        let data_offsets = (end, end + bytes.len());
+        end = data_offsets.1;
+        infos.push((
+            name,
+            TensorInfo {
+                dtype,
+                shape,
+                data_offsets,
+            },
+        ));
+        data.push(bytes);
+    }
+    let header = Header {
+        metadata: [
+            (checksum::KEY, checksum.value(&manifest)),
+            (schema::MANIFEST, manifest),
+        ]
+        .into(),
+        tensors: Metadata::new(None, infos).map_err(malformed)?,
+    };
+    let mut header = serde_json::to_vec(&header).map_err(malformed)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let len = header.len() as u64;
+    if len > schema::MAX_HEADER {
+        bail!(
+            Format,
+            OP,
+            "the names need a header of {len} bytes, which is too large for safetensors"
+        );
+    }
+    let start = [len.to_le_bytes().to_vec().into(), header.into()];
+    Ok(start.into_iter().chain(data).collect())
 }
 
 /// One entry's tensors, by suffix.
@@ -145,22 +200,4 @@ struct EncodedTensor<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
     bytes: Cow<'a, [u8]>,
-}
-
-impl safetensors::View for EncodedTensor<'_> {
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(&self.bytes)
-    }
-
-    fn data_len(&self) -> usize {
-        self.bytes.len()
-    }
 }

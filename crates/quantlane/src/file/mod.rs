@@ -1,17 +1,19 @@
 //! Models as safetensors files. `docs/file-format.md` specifies the format.
 
+mod checksum;
 mod decode;
 mod disk;
 mod encode;
 mod entries;
 mod schema;
 
-use std::fmt;
 use std::path::Path;
+use std::{fmt, io};
 
 use crate::array::Array;
+use crate::buffer::reserved;
 use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Error, Result, io_error};
 use crate::layers::{LayerNorm, QConv2d, QLinear};
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
@@ -53,27 +55,25 @@ impl ModelFile {
     /// Reads the file at `path`.
     ///
     /// # Errors
-    /// [`Io`](ErrorKind::Io) if it cannot be read or is not a regular file, and otherwise as
+    /// [`Io`](crate::ErrorKind::Io) if it cannot be read or is not a regular file, and otherwise as
     /// [`from_bytes`](Self::from_bytes).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = disk::read(path).map_err(|cause| {
-            error(
-                ErrorKind::Io,
-                OP,
-                format_args!("cannot read {}: {cause}", path.display()),
-            )
-        })?;
-        Self::from_bytes(&bytes).map_err(|cause| cause.about(path.display()))
+        let entries = disk::open(path)
+            .map_err(decode::unreadable)
+            .and_then(|mut file| decode::parse_entries(&mut file))
+            .map_err(|cause| cause.about(path.display()))?;
+        Ok(Self { entries })
     }
 
     /// Reads a file that is in memory, at any alignment.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format), naming the tensor or the cause, if the bytes are truncated,
-    /// were not written in this format, have a newer version, or hold an unusable entry.
+    /// [`Format`](crate::ErrorKind::Format), naming the tensor or the cause, if the bytes are truncated,
+    /// fail their checksum, were not written in this format, have a newer version, or hold an
+    /// unusable entry. [`Allocation`](crate::ErrorKind::Allocation) if there is no room for one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode::parse_entries(bytes).map(|entries| Self { entries })
+        decode::parse_entries(&mut io::Cursor::new(bytes)).map(|entries| Self { entries })
     }
 
     /// Writes the file to `path`, replacing an old one only once the new one is whole and on disk.
@@ -81,33 +81,38 @@ impl ModelFile {
     /// It follows a symbolic link, and keeps the old file's permissions.
     ///
     /// # Errors
-    /// [`Io`](ErrorKind::Io) if writing fails or `path` is not a regular file, and otherwise as
+    /// [`Io`](crate::ErrorKind::Io) if writing fails or `path` is not a regular file, and otherwise as
     /// [`to_bytes`](Self::to_bytes). The old file is then untouched.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        disk::replace(path, &self.to_bytes()?).map_err(|cause| {
-            error(
-                ErrorKind::Io,
-                OP,
-                format_args!("cannot write {}: {cause}", path.display()),
-            )
+        let pieces = encode::serialize_entries(&self.entries)?;
+        disk::replace(path, &|out| {
+            pieces.iter().try_for_each(|piece| out.write_all(piece))
         })
+        .map_err(|cause| io_error(OP, "cannot write it", cause).about(path.display()))
     }
 
     /// The bytes that [`save`](Self::save) writes.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if the names overflow the 100 MB header of safetensors.
+    /// [`Format`](crate::ErrorKind::Format) if the names overflow the 100 MB header of safetensors,
+    /// and [`Allocation`](crate::ErrorKind::Allocation) if there is no room for the bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode::serialize_entries(&self.entries)
+        let pieces = encode::serialize_entries(&self.entries)?;
+        let mut bytes = reserved(OP, pieces.iter().map(|piece| piece.len()).sum())?;
+        pieces
+            .iter()
+            .for_each(|piece| bytes.extend_from_slice(piece));
+        Ok(bytes)
     }
 
     /// Adds a linear layer, with its options.
     ///
     /// # Errors
-    /// [`Argument`](ErrorKind::Argument) if `name`, or the name of one of its tensors, is taken.
+    /// [`Argument`](crate::ErrorKind::Argument) if `name`, or the name of one of its tensors, is taken,
+    /// and [`Allocation`](crate::ErrorKind::Allocation) if there is no room for its weights.
     pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
-        let (weights, options) = (layer.to_weights(), layer.options());
+        let (weights, options) = (layer.try_to_weights()?, layer.options());
         self.entries
             .insert(name, Entry::Linear(StoredLayer { weights, options }))
     }
@@ -117,7 +122,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
-        let (weights, options) = (layer.to_weights(), layer.options());
+        let (weights, options) = (layer.try_to_weights()?, layer.options());
         self.entries.insert(
             name,
             Entry::Conv2d(StoredLayer { weights, options }, layer.conv_options()),
@@ -141,7 +146,7 @@ impl ModelFile {
     /// ```
     ///
     /// # Errors
-    /// [`Argument`](ErrorKind::Argument) if any of the three names is taken. None is then added.
+    /// [`Argument`](crate::ErrorKind::Argument) if any of the three names is taken. None is then added.
     pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
         let (names, norm) = (layer_norm_names(name), norm.parameters());
         for name in &names {
@@ -172,8 +177,7 @@ impl ModelFile {
     /// Adds a copy of `tensor`, such as an embedding table.
     ///
     /// # Errors
-    /// As [`insert_linear`](Self::insert_linear), and [`Allocation`](ErrorKind::Allocation) if it
-    /// is too large to copy.
+    /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_tensor(&mut self, name: &str, tensor: &View<f32>) -> Result<()> {
         let data = to_vec(&Context::PORTABLE, OP, tensor)?;
         self.entries
@@ -191,7 +195,7 @@ impl ModelFile {
     /// The linear layer called `name`, packed for the instruction set of `cx`.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind, and
+    /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind, and
     /// otherwise as [`QLinear::new`].
     pub fn linear(&self, cx: &Context, name: &str) -> Result<QLinear> {
         let Some(Entry::Linear(layer)) = self.entries.get(name) else {
@@ -205,7 +209,7 @@ impl ModelFile {
     /// The convolution layer called `name`, packed for the instruction set of `cx`.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind, and
+    /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind, and
     /// otherwise as [`QConv2d::new`].
     pub fn conv2d(&self, cx: &Context, name: &str) -> Result<QConv2d> {
         let Some(Entry::Conv2d(layer, window)) = self.entries.get(name) else {
@@ -219,7 +223,7 @@ impl ModelFile {
     /// The layer norm called `name`.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if one of its three tensors is missing or `NAME.epsilon` is
+    /// [`Format`](crate::ErrorKind::Format) if one of its three tensors is missing or `NAME.epsilon` is
     /// not one number, and otherwise as [`LayerNorm::new`].
     pub fn layer_norm(&self, cx: &Context, name: &str) -> Result<LayerNorm> {
         let [weight, bias, epsilon] = layer_norm_names(name);
@@ -241,7 +245,7 @@ impl ModelFile {
     /// The parameters called `name`.
     ///
     /// # Errors
-    /// [`Format`](ErrorKind::Format) if there is no such entry or it is of another kind.
+    /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind.
     pub fn params(&self, name: &str) -> Result<QParams> {
         match self.entries.get(name) {
             Some(Entry::Params(params)) => Ok(*params),
@@ -252,9 +256,10 @@ impl ModelFile {
     /// A row-major copy of the tensor called `name`.
     ///
     /// # Errors
-    /// As [`params`](Self::params).
+    /// As [`params`](Self::params), and [`Allocation`](crate::ErrorKind::Allocation) if there is no
+    /// room for the copy.
     pub fn tensor(&self, name: &str) -> Result<Array<f32>> {
-        self.stored_tensor(name).cloned()
+        self.stored_tensor(name)?.try_clone(OP)
     }
 
     /// The text called `name`.

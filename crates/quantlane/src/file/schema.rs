@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u64 = 1;
 
-/// The metadata key of the [`Manifest`]. There is only one, since safetensors writes several in
-/// an order that changes from run to run.
+/// The metadata key of the [`Manifest`].
 pub(super) const MANIFEST: &str = "quantlane";
+
+/// The limit that safetensors sets on its header, in bytes.
+pub(super) const MAX_HEADER: u64 = 100_000_000;
 
 /// Where safetensors keeps its metadata, among the tensors.
 pub(super) const RESERVED: &str = "__metadata__";

@@ -106,10 +106,10 @@ impl Matrix {
     }
 
     /// The weights again, as `[columns][depth]`.
-    pub(crate) fn unpack(&self) -> Vec<i8> {
-        let mut weights = vec![0; self.columns * self.depth];
+    pub(crate) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
+        let mut weights = zeroed(op, self.columns * self.depth)?;
         self.packed.unpack(self.depth, &mut weights);
-        weights
+        Ok(weights)
     }
 
     /// Adds the names of the tile, and of the paths within it.

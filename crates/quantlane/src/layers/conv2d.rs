@@ -160,9 +160,22 @@ impl QConv2d {
     }
 
     /// The weights, unpacked: exactly those that the layer was made from.
+    ///
+    /// # Panics
+    /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
-        self.scaling
-            .weights(self.packed.unpack(), &self.packed.shape)
+        self.try_to_weights()
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
+    pub fn try_to_weights(&self) -> Result<QWeights> {
+        Ok(self
+            .scaling
+            .weights(self.packed.unpack(OP)?, &self.packed.shape))
     }
 
     /// The memory that the packed weights, scales and bias take.

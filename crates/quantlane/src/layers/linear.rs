@@ -39,6 +39,17 @@ const OP: &str = "QLinear";
 pub struct QLinear {
     packed: Arc<Matrix>,
     pub(super) scaling: Scaling,
+    /// See [`with_folded_norm`].
+    folded_norm: bool,
+}
+
+/// Marks `layer` as standing for a framework's linear layer and batch norm. That norm works on
+/// axis 1, so the layer refuses the inputs for which the two would give another answer.
+pub fn with_folded_norm(layer: QLinear) -> QLinear {
+    QLinear {
+        folded_norm: true,
+        ..layer
+    }
 }
 
 impl QLinear {
@@ -65,6 +76,7 @@ impl QLinear {
         Ok(Self {
             packed,
             scaling: Scaling::new(OP, weights),
+            folded_norm: false,
         })
     }
 
@@ -170,7 +182,19 @@ impl QLinear {
         &self,
         cx: &Context,
     ) -> impl Fn(Activations, Stages, &mut dyn Output) -> Result<()> {
-        move |x, stages, out| gemm::product(cx, OP, x, &self.packed, stages, out)
+        move |x, stages, out| {
+            let shape = &x.layout.shape[..];
+            if self.folded_norm
+                && matches!(*shape, [_, len, _, ..] if len == self.packed.columns() && len > 1)
+            {
+                bail!(
+                    Shape,
+                    OP,
+                    "x has shape {shape:?}, so the batch norm would work on axis 1, but it is folded into the last axis; if that is meant, reshape x to [rows, in]"
+                );
+            }
+            gemm::product(cx, OP, x, &self.packed, stages, out)
+        }
     }
 
     /// The options in use.
@@ -179,11 +203,21 @@ impl QLinear {
     }
 
     /// The weights, unpacked: exactly those that the layer was made from.
+    ///
+    /// # Panics
+    /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
-        self.scaling.weights(
-            self.packed.unpack(),
-            &[self.packed.columns(), self.packed.depth()],
-        )
+        self.try_to_weights()
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
+    pub fn try_to_weights(&self) -> Result<QWeights> {
+        let shape = [self.packed.columns(), self.packed.depth()];
+        Ok(self.scaling.weights(self.packed.unpack(OP)?, &shape))
     }
 
     /// The memory that the packed weights, scales and bias take.

@@ -12,7 +12,7 @@ mod weights;
 pub use any::{AnyLayer, FloatsOrCodes};
 pub use conv2d::QConv2d;
 pub use input::LayerInput;
-pub use linear::QLinear;
+pub use linear::{QLinear, with_folded_norm};
 pub use norm::LayerNorm;
 pub use options::LayerOptions;
 pub use weights::{BatchNorm, QWeights};

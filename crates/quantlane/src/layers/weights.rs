@@ -1,11 +1,12 @@
 //! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
 
-use crate::buffer::zeroed;
+use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::ops::quantize::quantize_into;
 use crate::quantized::{AxisQParams, QParams, is_scale};
-use crate::strided;
+use crate::simd::LANES;
+use crate::to_vec::to_vec;
 use crate::view::{View, ViewMut};
 
 /// The statistics and parameters of a batch norm that follows a layer, one entry a channel.
@@ -35,6 +36,20 @@ impl<'a> BatchNorm<'a> {
             affine: Some((weight, bias)),
             ..self
         }
+    }
+
+    fn check(&self, channels: usize) -> Result<()> {
+        let (weight, bias) = self.affine.unwrap_or((self.mean, self.mean));
+        let parts = [
+            ("mean", self.mean),
+            ("variance", self.variance),
+            ("weight", weight),
+            ("bias", bias),
+        ];
+        check_lens(
+            channels,
+            parts.map(|(name, values)| (format!("the batch norm's {name}"), values)),
+        )
     }
 
     /// The factor and the offset of `channel`.
@@ -70,6 +85,9 @@ pub struct QWeights {
 }
 
 const OP: &str = "QWeights";
+
+/// Float weights are quantized about this many at a time, so that there is never a copy of them all.
+const BATCH: usize = 1 << 18;
 
 impl QWeights {
     /// Takes row-major `codes` that another tool made, with one scale or one for each channel.
@@ -134,67 +152,38 @@ impl QWeights {
         norm: Option<BatchNorm>,
     ) -> Result<Self> {
         let (shape, channels) = (weight.shape(), channels(weight.shape())?);
-        let mut floats = zeroed(OP, shape.iter().product())?;
-        strided::copy(
-            cx,
-            OP,
-            weight.source(),
-            &mut ViewMut::new(&mut floats, shape)?,
-        )?;
-        let depth = floats.len() / channels;
-        let mut bias = bias.map_or_else(|| vec![0.0; channels], <[_]>::to_vec);
+        let mut codes = zeroed(OP, shape.iter().product())?;
+        let depth = codes.len() / channels;
+        let mut bias = bias.map_or_else(|| zeroed(OP, channels), |bias| Ok(bias.to_vec()))?;
         check_lens(channels, [("bias", &bias)])?;
+        norm.map(|norm| norm.check(channels)).transpose()?;
 
-        if let Some(norm) = norm {
-            let (weight, offset) = norm.affine.unwrap_or((norm.mean, norm.mean));
-            let parts = [
-                ("mean", norm.mean),
-                ("variance", norm.variance),
-                ("weight", weight),
-                ("bias", offset),
-            ];
-            check_lens(
-                channels,
-                parts.map(|(name, values)| (format!("the batch norm's {name}"), values)),
-            )?;
-            for (channel, (weights, bias)) in floats.chunks_mut(depth).zip(&mut bias).enumerate() {
-                let (factor, offset) = norm.fold(channel);
-                weights
-                    .iter_mut()
-                    .for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
-                *bias = (f64::from(*bias) * factor + offset) as f32;
-            }
+        // Whole cache lines of transposed weights.
+        let batch = (BATCH / depth).max(1).next_multiple_of(LANES).min(channels);
+        let ((data, layout), mut scales) = (weight.parts(), reserved(OP, channels)?);
+        for codes in codes.chunks_mut(batch * depth) {
+            let (first, mut part) = (scales.len(), layout.clone());
+            part.offset = layout
+                .offset
+                .wrapping_add_signed(first as isize * layout.strides[0]);
+            part.shape[0] = codes.len() / depth;
+            let mut floats = to_vec(cx, OP, &View::at(data, &part)?)?;
+            let params = (first..)
+                .zip(floats.chunks_mut(depth))
+                .map(|(channel, weights)| {
+                    if let Some((factor, offset)) = norm.map(|norm| norm.fold(channel)) {
+                        for weight in &mut *weights {
+                            *weight = (f64::from(*weight) * factor) as f32;
+                        }
+                        bias[channel] = (f64::from(bias[channel]) * factor + offset) as f32;
+                    }
+                    symmetric(channel, weights)
+                });
+            let params = AxisQParams::new(0, params.collect::<Result<Vec<_>>>()?)?;
+            scales.extend(params.slices().iter().map(|params| params.scale()));
+            let mut codes = ViewMut::new(codes, &part.shape)?;
+            quantize_into(cx, &View::new(&floats, &part.shape)?, params, &mut codes)?;
         }
-
-        let params = floats.chunks(depth).enumerate().map(|(channel, weights)| {
-            // Magnitudes order as their bits do, and NaN's are the greatest.
-            let largest = f32::from_bits(
-                weights
-                    .iter()
-                    .fold(0, |max, weight| weight.abs().to_bits().max(max)),
-            );
-            if !largest.is_finite() {
-                bail!(
-                    Quantization,
-                    OP,
-                    "output channel {channel} has a weight of {largest:?}"
-                );
-            }
-            QParams::i8((largest / 127.0).max(f32::MIN_POSITIVE), 0)
-        });
-        let params = AxisQParams::new(0, params.collect::<Result<Vec<_>>>()?)?;
-        let scales: Vec<_> = params
-            .slices()
-            .iter()
-            .map(|params| params.scale())
-            .collect();
-        let mut codes = zeroed(OP, floats.len())?;
-        quantize_into(
-            cx,
-            &View::new(&floats, shape)?,
-            params,
-            &mut ViewMut::new(&mut codes, shape)?,
-        )?;
         Self::new(codes, shape, &scales, Some(&bias))
     }
 
@@ -225,6 +214,21 @@ impl std::fmt::Debug for QWeights {
             .field("shape", &self.shape)
             .finish_non_exhaustive()
     }
+}
+
+/// The parameters that make the largest of a channel's `weights` ±127.
+fn symmetric(channel: usize, weights: &[f32]) -> Result<QParams> {
+    // Magnitudes order as their bits do, and NaN's are the greatest.
+    let bits = weights.iter().map(|weight| weight.abs().to_bits());
+    let largest = f32::from_bits(bits.fold(0, u32::max));
+    if !largest.is_finite() {
+        bail!(
+            Quantization,
+            OP,
+            "output channel {channel} has a weight of {largest:?}"
+        );
+    }
+    QParams::i8((largest / 127.0).max(f32::MIN_POSITIVE), 0)
 }
 
 fn channels(shape: &[usize]) -> Result<usize> {

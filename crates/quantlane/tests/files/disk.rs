@@ -1,13 +1,13 @@
 //! Saving and loading by path.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use quantlane::ErrorKind::{Format, Io};
 use quantlane::ModelFile;
 
 use crate::assert_refused;
-use crate::fixture::BYTES;
+use crate::fixture::{BYTES, SAVED};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
@@ -22,7 +22,7 @@ fn a_save_replaces_the_file_and_never_writes_into_it() -> Outcome {
     fs::write(&path, "old")?;
     fs::hard_link(&path, &old)?;
     save(&path)?;
-    assert_eq!(ModelFile::load(&path)?.to_bytes()?, BYTES);
+    assert_eq!(ModelFile::load(&path)?.to_bytes()?, SAVED);
     assert_eq!(fs::read(&old)?, b"old");
     assert_eq!(fs::read_dir(&folder)?.count(), 2);
     Ok(())
@@ -47,6 +47,21 @@ fn failures_name_the_path_and_leave_nothing() -> Outcome {
         Format,
         "short: the file is truncated",
     );
+    Ok(())
+}
+
+#[test]
+fn a_system_error_is_the_source_and_the_path_is_named_once() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("absent").join("model");
+    for error in [
+        ModelFile::load(&path).unwrap_err(),
+        save(&path).unwrap_err(),
+    ] {
+        assert_eq!(error.to_string().matches("absent").count(), 1, "{error}");
+        let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+        assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+    }
     Ok(())
 }
 
@@ -83,7 +98,7 @@ fn links_are_followed() -> Outcome {
     for _ in 0..2 {
         save(&at("link"))?;
         assert!(at("link").is_symlink() && at("store/latest").is_symlink());
-        assert_eq!(fs::read(at("store/model"))?, BYTES);
+        assert_eq!(fs::read(at("store/model"))?, SAVED);
         fs::write(at("store/model"), "old")?;
     }
     symlink("loop", at("loop"))?;

@@ -9,6 +9,9 @@ use crate::contexts;
 
 pub const BYTES: &[u8] = include_bytes!("version1.safetensors");
 
+/// The same entries as they are saved now, with a checksum.
+pub const SAVED: &[u8] = include_bytes!("version1-checksum.safetensors");
+
 const EMBEDDING: [f32; 6] = [0.0, 1.0, -2.5, 0.125, 1024.0, -7.0];
 
 fn fc() -> Result<(QWeights, LayerOptions)> {
@@ -93,9 +96,9 @@ fn every_instruction_set_writes_the_same_bytes() -> Result<()> {
         file.insert_params("sum", QParams::i8(0.75, -3)?)?;
         file.insert_tensor("embedding", &View::new(&EMBEDDING, &[2, 3])?)?;
         file.insert_text("classes", "cat\ncafé")?;
-        assert_eq!(file.to_bytes()?, BYTES);
+        assert_eq!(file.to_bytes()?, SAVED);
     }
     // Loading inserts the entries in another order.
-    assert_eq!(ModelFile::from_bytes(BYTES)?.to_bytes()?, BYTES);
+    assert_eq!(ModelFile::from_bytes(BYTES)?.to_bytes()?, SAVED);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod calibration;
+mod checksum;
 mod disk;
 mod fixture;
 mod norm;

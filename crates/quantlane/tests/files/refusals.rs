@@ -8,7 +8,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::assert_refused;
-use crate::fixture::BYTES;
+use crate::fixture::{BYTES, SAVED};
 
 type Tensors<'a> = BTreeMap<String, TensorView<'a>>;
 
@@ -37,7 +37,7 @@ fn with_header(header: &str) -> Result<ModelFile> {
 
 #[test]
 fn other_metadata_is_ignored() -> Result<()> {
-    assert_eq!(edited(|_, _| ())?.to_bytes()?, BYTES);
+    assert_eq!(edited(|_, _| ())?.to_bytes()?, SAVED);
     Ok(())
 }
 
@@ -266,7 +266,7 @@ fn a_refused_insertion_changes_nothing() -> Result<()> {
         Allocation,
         "too large",
     );
-    assert_eq!(file.to_bytes()?, BYTES);
+    assert_eq!(file.to_bytes()?, SAVED);
 
     let layer = file.linear(&Context::new()?, "fc")?;
     file.insert_text("head.bias", "")?;

@@ -105,8 +105,9 @@ impl Depthwise {
     }
 
     /// The weights again, if they had no zero points.
-    pub(super) fn unpack(&self) -> Vec<i8> {
-        let mut weights = Vec::new();
+    pub(super) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
+        let outputs = self.panels.last().map_or(0, |last| last.end);
+        let mut weights = reserved(op, outputs * self.kernel[0] * self.kernel[1])?;
         for panel in &self.panels {
             for output in panel.clone() {
                 weights.extend((0..self.kernel[0] * self.kernel[1]).map(|tap| {
@@ -117,7 +118,7 @@ impl Depthwise {
                 }));
             }
         }
-        weights
+        Ok(weights)
     }
 
     pub(super) fn bytes(&self) -> usize {

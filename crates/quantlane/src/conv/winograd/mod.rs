@@ -126,9 +126,9 @@ impl Winograd {
     }
 
     /// The weights again, as [`new`](Self::new) took them.
-    pub(super) fn unpack(&self) -> Vec<i8> {
+    pub(super) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
         let Filters { panels, inputs, .. } = &self.filters;
-        let mut weights = vec![0; panels.last().map_or(0, |last| last.end) * 9 * inputs];
+        let mut weights = zeroed(op, panels.last().map_or(0, |last| last.end) * 9 * inputs)?;
         for panel in panels {
             let values = self.filters.of(panel);
             for (input, output) in
@@ -149,7 +149,7 @@ impl Winograd {
                 }
             }
         }
-        weights
+        Ok(weights)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -5,7 +5,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use quantlane::{Array, Conv2dOptions, LayerOptions, QConv2d, QLinear, QParams, View};
+use quantlane::{
+    Array, Conv2dOptions, LayerOptions, ModelFile, QConv2d, QLinear, QParams, QWeights, View,
+};
 
 use super::gaussian;
 // The allocations of other threads would go uncounted.
@@ -105,4 +107,46 @@ fn scratch_does_not_grow_with_the_batch() {
             }
         }
     }
+}
+
+/// What `call` gives, and the most memory that it held at once.
+fn peak_of<T>(call: impl FnOnce() -> T) -> (T, usize) {
+    let before = LIVE.get();
+    PEAK.set(before);
+    (call(), (PEAK.get() - before) as usize)
+}
+
+#[test]
+fn quantizing_holds_no_copy_of_the_floats() {
+    let (channels, depth) = (3001, 1024);
+    let value = |i: usize| ((i % 255) as f32 - 127.0) * (1 << (i / depth % 7)) as f32;
+    let floats = Vec::from_iter((0..channels * depth).map(value));
+    let last = (channels - 1) * depth;
+    let flipped =
+        View::strided(&floats, last, &[channels, depth], &[-(depth as isize), 1]).unwrap();
+    let cx = unthreaded().next().unwrap();
+    let (weights, peak) = peak_of(|| QWeights::from_float(&cx, &flipped, None, None).unwrap());
+    assert!(peak < floats.len() * 3 / 2, "{peak} bytes");
+    let rows = weights.codes().chunks(depth).zip(weights.scales());
+    for ((codes, scale), floats) in rows.zip(floats.chunks(depth).rev()) {
+        assert!(
+            codes
+                .iter()
+                .map(|&code| f32::from(code) * scale)
+                .eq(floats.iter().copied())
+        );
+    }
+}
+
+#[test]
+fn saving_and_loading_hold_no_copy_of_the_file() {
+    let (mut file, table) = (ModelFile::new(), vec![0.5; 1 << 20]);
+    file.insert_tensor("table", &table[..].into()).unwrap();
+    let (size, folder) = (size_of_val(&table[..]), tempfile::tempdir().unwrap());
+    let path = folder.path().join("model");
+    let ((), peak) = peak_of(|| file.save(&path).unwrap());
+    assert!(peak < size / 20, "{peak} bytes to save");
+    let (loaded, peak) = peak_of(|| ModelFile::load(&path).unwrap());
+    assert!(peak < size + size / 20, "{peak} bytes to load");
+    assert!(loaded.tensor("table").unwrap().into_vec() == table);
 }
