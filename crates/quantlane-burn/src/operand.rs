@@ -134,10 +134,14 @@ impl Operand<'_> {
         let mut message = format!("{name} is {}, but must be {names}", found.name());
         let integer = expected.iter().find(|dtype| !dtype.is_float());
         if let (DType::I32 | DType::I64, Some(wanted)) = (found, integer) {
-            message += &format!(
-                "; `from_data(data, &device)` converts to the device's default integer type, \
-                 so name the type: `from_data(data, (&device, DType::{wanted:?}))`"
-            );
+            message += &format!("; cast it with `cast(IntDType::{wanted:?})`");
+            // Flex's default. Nobody has i64 by accident.
+            if found == DType::I32 {
+                message += &format!(
+                    ". `from_data(data, &device)` converts to the device's default integer type, \
+                     unless you name the type: `from_data(data, (&device, DType::{wanted:?}))`"
+                );
+            }
         }
         error(ErrorKind::DType, self.op, message)
     }

@@ -42,10 +42,23 @@ pub(crate) fn unwrapped(mut error: &Error) -> &Error {
     error
 }
 
-/// Of candle's variants for a foreign error, only `Io` both prints it as it is and lets it be
-/// downcast.
+/// Wraps an error from a type that both adapters share, such as [`QParams`](crate::QParams), in
+/// candle's. [`error_kind`] still finds its kind.
+///
+/// ```
+/// use quantlane_candle::{ErrorKind, QParams, error_kind, to_candle};
+///
+/// fn params(scale: f32) -> candle_core::Result<QParams> {
+///     QParams::u8(scale, 0).map_err(to_candle)
+/// }
+/// assert_eq!(params(0.1)?.scale(), 0.1);
+/// assert_eq!(error_kind(&params(-1.0).unwrap_err()), Some(ErrorKind::Quantization));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[cold]
-pub(crate) fn to_candle(error: quantlane::Error) -> Error {
+pub fn to_candle(error: quantlane::Error) -> Error {
+    // Of candle's variants for a foreign error, only `Io` both prints it as it is and lets it be
+    // downcast.
     Error::Io(io::Error::new(io::ErrorKind::InvalidInput, error)).bt()
 }
 

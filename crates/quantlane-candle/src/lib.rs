@@ -56,7 +56,7 @@ mod small;
 mod threads;
 
 pub use calibrator::Calibrator;
-pub use error::error_kind;
+pub use error::{error_kind, to_candle};
 pub use file::ModelFile;
 pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
@@ -71,6 +71,6 @@ pub use ops::scatter::{scatter, scatter_inplace};
 pub use ops::transformer::{layer_norm, self_attention};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AxisQParams, CodeType, Conv2dOptions, ErrorKind, Isa, LayerOptions, Overflow,
-    Pool2dOptions, QParams, QWeights, Quantization, Quantized, ScatterMode,
+    Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
+    Overflow, Pool2dOptions, QParams, QWeights, Quantization, Quantized, ScatterMode,
 };

@@ -174,8 +174,19 @@ impl QConv2d {
     }
 
     /// The quantized weights, unpacked, with the output channel as axis 0.
+    ///
+    /// # Panics
+    /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
         self.kernel.to_weights()
+    }
+
+    /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
+    pub fn try_to_weights(&self) -> Result<QWeights> {
+        self.kernel.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.

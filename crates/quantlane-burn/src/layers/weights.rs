@@ -1,5 +1,6 @@
 //! Reads a float layer's parameters, for the kernel crate to fold and quantize.
 
+use burn::module::Module;
 use burn::tensor::{DType, FloatDType, Tensor};
 use burn_nn::BatchNorm;
 use quantlane::adapter::to_vec;
@@ -19,9 +20,17 @@ pub(super) fn fold_and_quantize<const D: usize>(
     let norm = match norm {
         None => None,
         Some(norm) => {
-            // As in Burn's own inference, a training step's update counts only once it is synced.
-            mean = vector(op, &["the batch norm's mean"], norm.running_mean.value())?;
-            variance = vector(op, &["the batch norm's variance"], norm.running_var.value())?;
+            // `value` alone lacks the last training step. `valid` takes it in, from every thread.
+            mean = vector(
+                op,
+                &["the batch norm's mean"],
+                norm.running_mean.valid().value(),
+            )?;
+            variance = vector(
+                op,
+                &["the batch norm's variance"],
+                norm.running_var.valid().value(),
+            )?;
             gamma = vector(op, &["the batch norm's gamma"], norm.gamma.val())?;
             beta = vector(op, &["the batch norm's beta"], norm.beta.val())?;
             Some(

@@ -2,7 +2,7 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{BatchNorm, Linear};
-use quantlane::adapter::AnyLayer;
+use quantlane::adapter::{AnyLayer, with_folded_norm};
 use quantlane::{Activation, LayerOptions, QParams, QWeights, Quantized};
 
 use super::input::LayerInput;
@@ -48,11 +48,16 @@ impl QLinear {
     /// [`from_float`](Self::from_float), having folded in the batch norm that follows the layer,
     /// with its running statistics.
     ///
+    /// The norm then works on the last axis, and the framework's works on axis 1. Above rank 2 the
+    /// layer thus refuses an input whose axis 1 is as long as the norm. A layer that is loaded from a
+    /// file does not know that it holds a norm.
+    ///
     /// # Errors
     /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
     /// each output channel.
     pub fn from_float_with_norm(linear: &Linear, norm: &BatchNorm) -> Result<Self> {
-        Self::fold(linear, Some(norm))
+        let kernel = with_folded_norm(Self::fold(linear, Some(norm))?.kernel);
+        Ok(Self { kernel })
     }
 
     fn fold(linear: &Linear, norm: Option<&BatchNorm>) -> Result<Self> {
@@ -155,8 +160,19 @@ impl QLinear {
     }
 
     /// The quantized weights, unpacked, with the output channel as axis 0.
+    ///
+    /// # Panics
+    /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
         self.kernel.to_weights()
+    }
+
+    /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
+    pub fn try_to_weights(&self) -> Result<QWeights> {
+        self.kernel.try_to_weights().map_err(to_candle)
     }
 
     /// The memory that the packed weights, scales and bias take.

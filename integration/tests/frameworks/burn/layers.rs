@@ -1,10 +1,12 @@
 //! What is particular to Burn's layers.
 
 use burn::module::{Module, Param};
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::{DType, Device, Int, IntDType, Tensor, TensorData};
 use burn_nn::conv::Conv2dConfig;
-use burn_nn::{LinearConfig, LinearLayout, PaddingConfig2d};
-use quantlane_burn::{ErrorKind, ModelFile, QConv2d, QLinear, QWeights, Result};
+use burn_nn::{BatchNormConfig, LinearConfig, LinearLayout, PaddingConfig2d};
+use quantlane_burn::{
+    ErrorKind, ModelFile, Overflow, QConv2d, QLinear, QWeights, Result, widening_sub,
+};
 
 /// It takes `[0, 255]` to `[510, 1020]`.
 fn linear() -> Result<QLinear> {
@@ -120,6 +122,69 @@ fn a_head_trains_on_frozen_layers_in_one_module() -> Result<()> {
     let features = model.frozen.forward(x.set_require_grad(false))?;
     let gradients = (model.head.val() * features).sum().backward();
     assert_eq!(read(model.head.grad(&gradients).unwrap()), [510.0, 1020.0]);
+    Ok(())
+}
+
+#[test]
+fn a_folded_norm_has_its_last_training_step() -> Result<()> {
+    let device = Device::flex().autodiff();
+    let norm = BatchNormConfig::new(2).with_momentum(0.5).init(&device);
+    let step = |mean: f32| {
+        let x = [[mean - 1.0; 2], [mean + 1.0; 2]];
+        drop(norm.forward(Tensor::<2>::from_data(x, &device)));
+    };
+    step(8.0);
+    std::thread::scope(|scope| drop(scope.spawn(|| step(100.0))));
+
+    let linear = LinearConfig::new(3, 2).with_bias(false).init(&device);
+    let layer = QLinear::from_float_with_norm(&linear, &norm)?;
+    let expected = read(
+        norm.valid()
+            .forward(Tensor::<2>::zeros([1, 2], &Device::flex())),
+    );
+    let found = read(layer.forward(Tensor::<2>::zeros([1, 3], &Device::flex()))?);
+    assert!(expected[0] < -10.0, "{expected:?}");
+    assert!(
+        (found[0] - expected[0]).abs() < 1e-3,
+        "{found:?} for {expected:?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_folded_norm_refuses_an_input_that_burn_would_normalize_on_another_axis() -> Result<()> {
+    let device = Device::flex();
+    let (linear, norm) = (
+        LinearConfig::new(3, 2).init(&device),
+        BatchNormConfig::new(2).init(&device),
+    );
+    let x = Tensor::<3>::ones([4, 2, 3], &device);
+    let layer = QLinear::from_float_with_norm(&linear, &norm)?;
+    let error = layer.forward(x.clone()).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Shape && error.to_string().contains("axis 1"),
+        "{error}"
+    );
+    assert_eq!(layer.forward(x.clone().reshape([8, 3]))?.dims(), [8, 2]);
+    assert_eq!(QLinear::from_float(&linear)?.forward(x)?.dims(), [4, 2, 2]);
+    Ok(())
+}
+
+#[test]
+fn an_i64_tensor_is_told_to_cast() -> Result<()> {
+    let x = Tensor::<1, Int>::from_data([1i64], (&Device::flex(), DType::I64));
+    let message = widening_sub(x.clone(), x.clone(), Overflow::Wrap)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("cast(IntDType::U8)") && !message.contains("from_data"),
+        "{message}"
+    );
+    let x = x.cast(IntDType::U8);
+    assert_eq!(
+        widening_sub(x.clone(), x, Overflow::Wrap)?.dtype(),
+        DType::I16
+    );
     Ok(())
 }
 

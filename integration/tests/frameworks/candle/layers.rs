@@ -94,6 +94,19 @@ fn relu_of_a_channels_last_image_keeps_its_gradient() -> Result<()> {
 }
 
 #[test]
+fn a_folded_norm_refuses_an_input_that_candle_would_normalize_on_another_axis() -> Result<()> {
+    let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32, &Cpu);
+    let norm = BatchNorm::new_no_bias(2, ones(&[2])?, ones(&[2])?, 0.0)?;
+    let layer = QLinear::from_float_with_norm(&Linear::new(ones(&[2, 3])?, None), &norm)?;
+    assert_eq!(
+        kind(layer.forward(&ones(&[4, 2, 3])?)),
+        Some(ErrorKind::Shape)
+    );
+    assert_eq!(layer.forward(&ones(&[8, 3])?)?.dims(), [8, 2]);
+    Ok(())
+}
+
+#[test]
 fn parameters_that_only_candle_allows() -> Result<()> {
     let (weight, bias) = (
         Tensor::new(&[[127f32], [254.0]], &Cpu)?,
