@@ -1,5 +1,8 @@
 //! The tests of both `five-ops` programs. Each includes this file and names its `PROGRAM`.
 
+#[path = "../tests/flat_jpeg/mod.rs"]
+mod flat_jpeg;
+
 use std::fs;
 use std::process::Command;
 
@@ -108,5 +111,95 @@ fn a_missing_or_unreadable_photo_is_one_line() {
 
 #[test]
 fn an_unknown_instruction_set_is_one_line() {
-    assert!(error(program().env("QUANTLANE_ISA", "abacus")).contains("abacus"));
+    let line = error(program().env("QUANTLANE_ISA", "abacus"));
+    assert!(line.starts_with("error: QUANTLANE_ISA") && line.contains("abacus"));
+}
+
+/// A scratch folder with the one-pixel photo `dot.png`.
+fn with_dot() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    RgbImage::new(1, 1)
+        .save(folder.path().join("dot.png"))
+        .unwrap();
+    folder
+}
+
+#[test]
+fn save_overwrites_only_results_or_an_empty_file_unless_forced() {
+    let folder = with_dot();
+    let path = |name: &str| folder.path().join(name);
+    let save = |name: &str| {
+        let mut command = program();
+        command
+            .current_dir(&folder)
+            .args(["dot.png", "--save", name]);
+        command
+    };
+    let tensor = safetensors::tensor::TensorView::new(Dtype::U8, vec![1], &[7]).unwrap();
+    let checkpoint = safetensors::serialize([("relu", tensor)], None).unwrap();
+    fs::write(path("checkpoint"), checkpoint).unwrap();
+    for name in ["dot.png", "checkpoint"] {
+        let before = fs::read(path(name)).unwrap();
+        assert!(error(&mut save(name)).contains("--force"));
+        assert!(save(name).output().unwrap().stdout.is_empty());
+        assert_eq!(fs::read(path(name)).unwrap(), before);
+    }
+    assert!(error(save(".").arg("--force")).contains("not a regular file"));
+
+    fs::write(path("results"), "").unwrap();
+    table(&mut save("results"));
+    table(&mut save("results"));
+    table(save("checkpoint").arg("--force"));
+    let [forced, results] = ["checkpoint", "results"].map(|name| fs::read(path(name)).unwrap());
+    assert_eq!(forced, results);
+
+    let mut permissions = fs::metadata(path("results")).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(path("results"), permissions).unwrap();
+    assert!(error(&mut save("results")).contains("read-only"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_that_fails_half_way_leaves_the_old_file_and_no_other() {
+    let folder = with_dot();
+    let arguments = ["dot.png", "--save", "results"];
+    table(program().current_dir(&folder).args(arguments));
+    let before = fs::read(folder.path().join("results")).unwrap();
+    RgbImage::new(32, 32)
+        .save(folder.path().join("dot.png"))
+        .unwrap();
+
+    // A write past the limit fails as it would on a full disk.
+    let limited = r#"trap "" XFSZ; ulimit -f 4; exec "$0" "$@""#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", limited, super::PROGRAM]).args(arguments);
+    let line = error(shell.current_dir(&folder));
+    assert!(line.contains("cannot write"), "{line}");
+    assert_eq!(line.matches("results").count(), 1, "{line}");
+    assert_eq!(fs::read(folder.path().join("results")).unwrap(), before);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}
+
+#[test]
+fn a_large_photo_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let photo = folder.path().join("large.jpg");
+    fs::write(&photo, flat_jpeg::flat_jpeg(4001, 4000)).unwrap();
+    let line = error(program().arg(photo));
+    assert!(line.contains("past the limit of 16000000 pixels"), "{line}");
+}
+
+#[cfg(unix)]
+#[test]
+fn control_characters_in_names_are_escaped() {
+    let folder = with_dot();
+    fs::rename(folder.path().join("dot.png"), folder.path().join("a\n\x1b")).unwrap();
+    let text = table(
+        program()
+            .current_dir(&folder)
+            .args(["a\n\x1b", "--save", "b\r"]),
+    );
+    assert!(text.contains(r"Photo: a\n\u{1b}, 1x1"), "{text}");
+    assert!(text.contains(r"Saved the results to b\r"), "{text}");
 }

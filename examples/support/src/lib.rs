@@ -1,24 +1,31 @@
 //! What Quantlane's example programs share. It knows no framework.
 
+pub mod destination;
 pub mod five_ops;
 pub mod photo;
+mod printable;
 pub mod timing;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+
+pub use printable::printable;
 
 /// Turns a program's outcome into its exit status, with any error as one line on stderr.
 pub fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
-    // A framework may append a backtrace to its message.
-    let message = format!("{error:#}");
     // If stderr is closed too, the status is all that is left to report with.
-    let _ = writeln!(
-        io::stderr(),
-        "error: {}",
-        message.lines().next().unwrap_or_default()
-    );
+    let _ = writeln!(io::stderr(), "error: {}", one_line(&error));
     ExitCode::FAILURE
+}
+
+/// An error and its causes, with any control character escaped.
+fn one_line(error: &anyhow::Error) -> String {
+    /// How a backtrace starts, which a framework may append to its message.
+    const FIRST_FRAME: &str = "\n   0: ";
+    let message = format!("{error:#}");
+    let message = message.split(FIRST_FRAME).next().unwrap_or_default();
+    printable(message.trim_end())
 }

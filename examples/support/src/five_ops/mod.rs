@@ -16,7 +16,11 @@ pub use inputs::{Blend, Inputs, SLOPE};
 pub use output::{Output, Values};
 pub use report::{Operation, Report};
 
-use crate::photo::{self, MAX_PIXELS, SAMPLES};
+use crate::photo::{self, SAMPLES};
+use crate::printable;
+
+/// The operands and results take about 120 bytes a pixel, so this many take 2 GB.
+const MAX_PIXELS: u64 = 16_000_000;
 
 /// Puts a photo through Quantlane's five operations, and compares their results and times with
 /// the framework's built-in operations. Fails if a result disagrees.
@@ -32,6 +36,10 @@ struct Arguments {
     /// Write Quantlane's results to FILE, as safetensors
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+
+    /// Let --save overwrite a file that holds something other than such results
+    #[arg(long, requires = "save")]
+    force: bool,
 }
 
 /// A program's part: it makes tensors of the inputs and reports each operation.
@@ -46,8 +54,14 @@ pub fn main(name: &'static str, comparisons: Comparisons) -> ExitCode {
 
 fn run(arguments: &Arguments, comparisons: Comparisons) -> Result<()> {
     let isa = Isa::selected()?;
+    if let Some(path) = &arguments.save {
+        output::SAVED.check(path, arguments.force)?;
+    }
     let (name, photo) = match &arguments.photo {
-        Some(path) => (path.display().to_string(), photo::open(path)?),
+        Some(path) => (
+            printable(path.display()),
+            photo::open_at_most(path, MAX_PIXELS)?,
+        ),
         None => (
             format!("{} (embedded)", SAMPLES[0].name),
             SAMPLES[0].decode()?,
@@ -66,7 +80,8 @@ fn run(arguments: &Arguments, comparisons: Comparisons) -> Result<()> {
     print(&format!("\n{report}"))?;
     if let Some(path) = &arguments.save {
         output::save(report.results(), path)?;
-        print(&format!("Saved the results to {}\n", path.display()))?;
+        let name = printable(path.display());
+        print(&format!("Saved the results to {name}\n"))?;
     }
     report.verdict()
 }

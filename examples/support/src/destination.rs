@@ -1,0 +1,84 @@
+//! Whether `--save` may write to a path.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use safetensors::tensor::Metadata;
+
+/// The most that safetensors allows.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// The kind of safetensors file that a program saves.
+#[derive(Clone, Copy, Debug)]
+pub struct Kind {
+    /// What a message calls one, such as "a saved ResNet".
+    pub name: &'static str,
+    /// Whether it is a [`quantlane::ModelFile`].
+    pub model: bool,
+    /// Tensors that every such file has.
+    pub tensors: &'static [&'static str],
+}
+
+impl Kind {
+    /// Checks that a file of this kind can be saved at `path` with nothing else lost. It reads no
+    /// more than a header, so a program can call it before any long work.
+    ///
+    /// # Errors
+    /// If `path` is no regular file or its folder takes no new one. Unless `force`, also if it is
+    /// read-only, or is neither empty nor of this kind.
+    pub fn check(&self, path: &Path, force: bool) -> Result<()> {
+        (self.check_unnamed(path, force)).with_context(|| format!("cannot write {path:?}"))
+    }
+
+    fn check_unnamed(&self, path: &Path, force: bool) -> Result<()> {
+        let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+        ensure!(!names_folder, "it names a folder");
+        let old = match fs::metadata(path) {
+            // The folder of a link says nothing about that of its missing target.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && path.is_symlink() => {
+                return Ok(());
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return check_folder_of(&std::path::absolute(path)?);
+            }
+            old => old?,
+        };
+        ensure!(old.is_file(), "it is not a regular file");
+        if !force {
+            ensure!(
+                old.len() == 0 || read_header(File::open(path)?).is_some_and(|old| self.fits(&old)),
+                "it exists and is not {}; --force overwrites it",
+                self.name
+            );
+            ensure!(
+                !old.permissions().readonly(),
+                "it is read-only; --force overwrites it"
+            );
+        }
+        check_folder_of(&fs::canonicalize(path)?)
+    }
+
+    fn fits(&self, header: &Metadata) -> bool {
+        let keys = header.metadata().as_ref();
+        keys.is_some_and(|keys| keys.contains_key("quantlane")) == self.model
+            && self.tensors.iter().all(|name| header.info(name).is_some())
+    }
+}
+
+fn read_header(mut file: File) -> Option<Metadata> {
+    let mut length = [0; 8];
+    file.read_exact(&mut length).ok()?;
+    let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= MAX_HEADER_BYTES)?;
+    serde_json::from_reader(BufReader::new(file.take(length))).ok()
+}
+
+/// Saving makes a new file beside the old one.
+fn check_folder_of(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| folder.is_dir());
+    let probe = tempfile::tempfile_in(folder.context("its folder does not exist")?);
+    // The error's own message would name the temporary file.
+    probe.map_err(|error| anyhow!("its folder takes no new file: {}", error.kind()))?;
+    Ok(())
+}
