@@ -28,14 +28,21 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(mut source: impl Read + 'a) -> io::Result<Self> {
+        // The decoder waits for three bytes, which is more than a short line on a pipe has. So it
+        // only gets a source that may start with a mark.
         let mut start = Vec::new();
-        source.by_ref().take(2).read_to_end(&mut start)?;
+        source.by_ref().take(1).read_to_end(&mut start)?;
+        let marked = matches!(start[..], [0xEF | 0xFE | 0xFF]);
+        if marked {
+            source.by_ref().take(1).read_to_end(&mut start)?;
+        }
         let utf16 = matches!(start[..], [0xFF, 0xFE] | [0xFE, 0xFF]);
-        let decoder = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(Cursor::new(start).chain(source));
-        let reader = BufReader::with_capacity(MAX_LINE_BYTES, Box::new(decoder) as Box<dyn Read>);
+        let mut source: Box<dyn Read + 'a> = Box::new(Cursor::new(start).chain(source));
+        if marked {
+            let mut decoder = DecodeReaderBytesBuilder::new();
+            source = Box::new(decoder.utf8_passthru(true).strip_bom(true).build(source));
+        }
+        let reader = BufReader::with_capacity(MAX_LINE_BYTES, source);
         Ok(Self {
             reader,
             utf16,
@@ -46,11 +53,8 @@ impl<'a> Lines<'a> {
 
     /// Whether another line has arrived whole, so that asking for it will not wait on a pipe.
     pub fn has_line_ready(&self) -> bool {
-        self.reader
-            .buffer()
-            .trim_ascii_start()
-            .iter()
-            .any(is_line_end)
+        let mut lines = self.reader.buffer().split_inclusive(is_line_end);
+        lines.any(|line| line.last().is_some_and(is_line_end) && !is_blank(line))
     }
 
     pub fn next_line(&mut self) -> io::Result<Option<Line>> {
@@ -66,10 +70,9 @@ impl<'a> Lines<'a> {
                     bytes.truncate(error.valid_up_to());
                 }
             }
-            let text = String::from_utf8(bytes)
-                .ok()
-                .filter(|text| !self.is_damaged(text));
-            if cut || !text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+            if cut || !is_blank(&bytes) {
+                let text = String::from_utf8(bytes).ok();
+                let text = text.filter(|text| !self.is_damaged(text));
                 return Ok(Some(Line {
                     number: self.number,
                     text,
@@ -110,6 +113,12 @@ impl<'a> Lines<'a> {
 
 fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
+}
+
+/// A byte-order mark counts as a space: files from Windows that are joined have one each.
+fn is_blank(line: &[u8]) -> bool {
+    let is_space = |character: char| character.is_whitespace() || character == '\u{FEFF}';
+    str::from_utf8(line).is_ok_and(|line| line.chars().all(is_space))
 }
 
 #[cfg(test)]
@@ -164,6 +173,38 @@ mod tests {
         assert_eq!(read(&b""[..]), []);
         assert_eq!(read(&b"a"[..]), [line(1, Some("a"))]);
         assert_eq!(read("\u{FEFF}".as_bytes()), []);
+    }
+
+    /// The end of a pipe that is kept open, where a read would wait for ever.
+    struct Silent;
+
+    impl Read for Silent {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+    }
+
+    #[test]
+    fn a_line_is_given_without_waiting_for_more() {
+        for rest in [
+            "\n",
+            "\r",
+            "\r\n",
+            "\n\u{a0}\n",
+            "\n\u{3000}\u{FEFF}\r\n",
+            "\nhalf",
+        ] {
+            let text = format!("a{rest}");
+            for bytes in [
+                text.clone().into_bytes(),
+                format!("\u{FEFF}{text}").into_bytes(),
+                utf16(text.encode_utf16(), u16::to_le_bytes),
+            ] {
+                let mut lines = Lines::new(bytes.as_slice().chain(Silent)).unwrap();
+                assert_eq!(lines.next_line().unwrap(), Some(line(1, Some("a"))));
+                assert!(!lines.has_line_ready(), "{bytes:?}");
+            }
+        }
     }
 
     #[test]
