@@ -2,11 +2,14 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
+use quantlane::Isa;
+use quantlane_example_support::destination::Kind;
+use quantlane_example_support::printable;
 
 use crate::hub::Source;
 
@@ -44,6 +47,29 @@ impl ModelArgs {
             if self.f32 { "f32" } else { "compare" }
         );
         Ok(source)
+    }
+
+    /// Refuses a mistake in the environment or in `--save`, before any long work.
+    pub(crate) fn check(&self, saved: &Kind, force: bool) -> Result<()> {
+        Isa::selected()?;
+        let save = self.save.as_deref();
+        save.map_or(Ok(()), |path| saved.check(path, force))
+    }
+
+    /// Leaves the naming of a saved model to the outermost context of `error`. Some of its causes
+    /// know the path and some do not, so the context always gives it.
+    pub(crate) fn name_once(&self, error: Error) -> Error {
+        let outer = error.to_string();
+        let is_named_file = |path: &&str| outer.contains(path) && !Path::new(path).is_dir();
+        let Some(path) = self.model.as_deref().filter(is_named_file) else {
+            return error;
+        };
+        let causes =
+            (error.chain().skip(1)).fold(String::new(), |all, cause| format!("{all}: {cause}"));
+        let causes = causes
+            .replace(&format!(": {path}: "), ": ")
+            .replace(&format!("cannot read {path}: "), "");
+        anyhow!("{outer}{causes}")
     }
 
     /// Prints what `--compare` found: on stdout, unless that must hold JSON alone.
@@ -112,7 +138,7 @@ impl Display for Costs {
 /// Prints one line on stderr about something that does not stop the program.
 pub fn warn(message: impl Display) {
     // With stderr closed there is nobody to warn, and the results are still wanted.
-    let _ = writeln!(io::stderr(), "warning: {message}");
+    let _ = writeln!(io::stderr(), "warning: {}", printable(message));
 }
 
 /// Turns a program's outcome into its exit status, with any error as one line on stderr. A reader
@@ -124,7 +150,7 @@ pub fn finish(outcome: Result<()>) -> ExitCode {
     }
 }
 
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
+fn is_closed_pipe(error: &Error) -> bool {
     let direct = error.downcast_ref().map(io::Error::kind);
     let in_json = error
         .downcast_ref()

@@ -1,7 +1,7 @@
 //! The photos that set a quantized model's scales, and the room left above what they reach.
 
 use anyhow::Result;
-use image::imageops;
+use image::{Rgb, RgbImage, imageops};
 use quantlane_example_support::photo::SAMPLES;
 
 use super::{BlockSpec, Pixels, Preprocess};
@@ -28,6 +28,48 @@ pub fn default_calibration(preprocess: &Preprocess) -> impl Iterator<Item = Resu
                 Ok(preprocess.apply(&crop))
             })
     })
+}
+
+/// Whether any calibration photo has the contrast to reach the ranges that real photos do.
+pub(super) struct Contrast {
+    /// From black to white, in each channel of the model's input.
+    spans: Vec<f64>,
+    /// The largest standard deviation of a channel so far, as a share of its span.
+    highest: f64,
+}
+
+impl Contrast {
+    /// Ten levels in 255. Ordinary photos have some fifty.
+    const FLAT: f64 = 0.04;
+
+    pub(super) fn new(preprocess: &Preprocess) -> Self {
+        let [black, white] =
+            [0, 255].map(|level| preprocess.apply(&RgbImage::from_pixel(1, 1, Rgb([level; 3]))));
+        let ends = channels(&black).zip(channels(&white));
+        let spans = ends.map(|(black, white)| f64::from(white[0] - black[0]).abs());
+        Self {
+            spans: spans.collect(),
+            highest: 0.0,
+        }
+    }
+
+    pub(super) fn add(&mut self, pixels: &Pixels) {
+        for (channel, span) in channels(pixels).zip(&self.spans) {
+            let values = || channel.iter().copied().map(f64::from);
+            let count = channel.len() as f64;
+            let mean = values().sum::<f64>() / count;
+            let variance = values().map(|value| (value - mean).powi(2)).sum::<f64>() / count;
+            self.highest = self.highest.max(variance.sqrt() / span);
+        }
+    }
+
+    pub(super) fn is_flat(&self) -> bool {
+        self.highest < Self::FLAT
+    }
+}
+
+fn channels(pixels: &Pixels) -> impl Iterator<Item = &[f32]> {
+    pixels.values.chunks(pixels.shape[2] * pixels.shape[3])
 }
 
 /// How many times wider than what calibration saw the ranges of `block` should be.

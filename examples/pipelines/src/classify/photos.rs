@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 use crate::cli::warn;
 
 /// What counts as a photo in a folder, in either case. A file named outright may end in anything.
-const ENDINGS: [&str; 6] = ["jpg", "jpeg", "jpe", "jfif", "png", "webp"];
+const ENDINGS: [&str; 7] = ["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp"];
 
 /// Reads photos, and names and counts the inputs that it has to skip.
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Reader {
     /// The photo at `path`, or those anywhere under it, sorted by name.
     pub(super) fn photos(&mut self, path: &Path) -> impl Iterator<Item = (PathBuf, RgbImage)> {
         files(path).filter_map(|file| {
-            let photo = file.and_then(|file| photo::open(&file).map(|photo| (file, photo)));
+            let photo = file.and_then(|file| photo::open_reduced(&file).map(|photo| (file, photo)));
             photo.inspect_err(|error| self.skip(error)).ok()
         })
     }

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
-use quantlane_example_support::photo::{MAX_PIXELS, SAMPLES};
+use quantlane_example_support::destination::Kind;
+use quantlane_example_support::photo::{MAX_JPEG_PIXELS, MAX_PIXELS, SAMPLES};
 
+use super::calibration::Contrast;
 use super::card::Card;
 use super::photos::Reader;
 use super::report::{Answer, Comparison};
@@ -18,6 +20,12 @@ use crate::cli::{self, ModelArgs};
 use crate::hub::Source;
 
 const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
+
+const SAVED: Kind = Kind {
+    name: "a ResNet written by --save",
+    model: true,
+    tensors: &["card"],
+};
 
 /// What the program needs from a framework. Any error ends it.
 pub trait Framework {
@@ -50,8 +58,10 @@ pub trait Framework {
 /// Prints the five best classes of each photo, from a ResNet that runs in int8
 #[derive(Parser)]
 #[command(version, after_help = format!(
-    "The default model is {DEFAULT_MODEL}. Photos are JPEG, PNG or WebP, of at most {} \
-     megapixels. One that cannot be read is named and skipped, and the exit status is then 1.",
+    "The default model is {DEFAULT_MODEL}. Photos are JPEG of at most {} megapixels, or PNG or \
+     WebP of at most {}. One that cannot be read is named and skipped, and the exit status is \
+     then 1.",
+    MAX_JPEG_PIXELS / 1_000_000,
     MAX_PIXELS / 1_000_000
 ))]
 struct Args {
@@ -63,6 +73,9 @@ struct Args {
     calibrate: Option<PathBuf>,
     #[command(flatten)]
     model: ModelArgs,
+    /// Let --save overwrite a file that holds something other than such a model
+    #[arg(long, requires = "save")]
+    force: bool,
 }
 
 /// Runs the program on the framework `F`.
@@ -73,8 +86,10 @@ pub fn main<F: Framework>() -> ExitCode {
 }
 
 fn run<F: Framework>(args: &Args) -> Result<()> {
+    args.model.check(&SAVED, args.force)?;
     let mut reader = Reader::default();
-    let (mut model, card) = load::<F>(args, &mut reader)?;
+    let loaded = load::<F>(args, &mut reader);
+    let (mut model, card) = loaded.map_err(|error| args.model.name_once(error))?;
     if let (Some(path), Model::Int8(int8) | Model::Both(int8, ..)) = (&args.model.save, &model) {
         F::save(int8, &serde_json::to_string(&card)?, path)?;
     }
@@ -110,7 +125,7 @@ fn load<F: Framework>(args: &Args, reader: &mut Reader) -> Result<(Model<F>, Car
         );
         return F::load_saved(path)
             .and_then(|(int8, card)| Ok((Model::Int8(int8), Card::from_json(&card)?)))
-            .with_context(|| format!("{source} is not a ResNet written by --save"));
+            .with_context(|| format!("{source} is unreadable or not {}", SAVED.name));
     }
     let card = Card::fetch(&source)?;
     let float = F::load_float(&source.file("model.safetensors")?)?;
@@ -127,8 +142,17 @@ fn load<F: Framework>(args: &Args, reader: &mut Reader) -> Result<(Model<F>, Car
             photos.peek().is_some(),
             "no photo to calibrate on in {folder:?}"
         );
-        let pixels = photos.map(|(_, photo)| Ok(card.preprocess.apply(&photo)));
-        F::quantize(&float, pixels.progress_with(bar))?
+        let mut contrast = Contrast::new(&card.preprocess);
+        let pixels = photos.map(|(_, photo)| card.preprocess.apply(&photo));
+        let pixels = pixels.inspect(|pixels| contrast.add(pixels)).map(Ok);
+        let int8 = F::quantize(&float, pixels.progress_with(bar))?;
+        if contrast.is_flat() {
+            cli::warn(format_args!(
+                "every photo in {folder:?} is nearly flat, so the int8 model will answer poorly: \
+                 calibrate on photos like those that it is to classify"
+            ));
+        }
+        int8
     } else {
         F::quantize(
             &float,

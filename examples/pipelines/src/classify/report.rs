@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use quantlane_example_support::printable;
 use serde::Serialize;
 
 use super::card::Card;
@@ -43,9 +44,10 @@ impl<'a> Answer<'a> {
     }
 
     pub(super) fn write_text(&self, mut out: impl Write, card: &Card) -> Result<()> {
-        writeln!(out, "{}", self.input)?;
+        writeln!(out, "{}", printable(self.input))?;
         for (&class, score) in self.classes.iter().zip(&self.scores) {
-            writeln!(out, "{:7.2}%  {}", score * 100.0, card.name(class))?;
+            let name = printable(card.name(class));
+            writeln!(out, "{:7.2}%  {name}", score * 100.0)?;
         }
         Ok(())
     }

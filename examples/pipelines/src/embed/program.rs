@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
+use quantlane_example_support::destination::Kind;
 
 use super::Framework;
 use super::lines::{Lines, MAX_LINE_BYTES};
@@ -21,6 +22,12 @@ use crate::cli::{self, ModelArgs, warn};
 /// A batch ends once it has this many tokens: enough rows to keep a matmul busy, and few enough
 /// for the activations to stay in cache.
 const BATCH_TOKENS: usize = 512;
+
+const SAVED: Kind = Kind {
+    name: "a sentence model written by --save",
+    model: true,
+    tensors: &["tokenizer.json"],
+};
 
 const SAMPLE_QUERY: &str = "How can I make my neural network run faster?";
 const SAMPLES: [&str; 5] = [
@@ -58,6 +65,9 @@ struct Args {
     top: NonZeroUsize,
     #[command(flatten)]
     model: ModelArgs,
+    /// Let --save overwrite a file that holds something other than such a model
+    #[arg(long, requires = "save")]
+    force: bool,
 }
 
 /// Runs the program called `name` on this process's arguments.
@@ -67,6 +77,7 @@ pub fn main<F: Framework>(name: &'static str) -> ExitCode {
 }
 
 fn run<F: Framework>(mut args: Args) -> Result<()> {
+    args.model.check(&SAVED, args.force)?;
     if args.texts.is_empty() && args.file.is_none() {
         args.texts = SAMPLES.map(OsString::from).into();
         args.query.get_or_insert_with(|| SAMPLE_QUERY.into());
@@ -74,7 +85,7 @@ fn run<F: Framework>(mut args: Args) -> Result<()> {
     // Opened first, so that a mistyped path costs no download.
     let file = args.file.as_deref().map(open).transpose()?;
 
-    let models = Models::load::<F>(&args.model)?;
+    let models = Models::load::<F>(&args.model).map_err(|error| args.model.name_once(error))?;
     let mut pipeline = Pipeline::new(models, &args)?;
     if let Some((name, lines)) = file {
         pipeline.add_lines(&name, lines)?;

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Result;
+use quantlane_example_support::printable;
 use serde::Serialize;
 
 /// How many of an embedding's values a person is shown.
@@ -72,6 +73,7 @@ impl Report {
             for value in embedding.iter().take(PREVIEW) {
                 write!(self.out, "{value:7.4} ")?;
             }
+            let input = printable(input);
             writeln!(self.out, "... ({} values)  {input}", embedding.len())?;
         }
         Ok(())
@@ -92,7 +94,7 @@ impl Report {
                 best.len()
             )?;
             for (similarity, text) in best {
-                writeln!(self.out, "{similarity:7.4}  {text}")?;
+                writeln!(self.out, "{similarity:7.4}  {}", printable(text))?;
             }
         }
         self.flush()

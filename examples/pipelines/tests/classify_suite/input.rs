@@ -1,6 +1,10 @@
 //! Photos and folders as people have them.
 
+#[path = "../../../support/tests/flat_jpeg/mod.rs"]
+mod flat_jpeg;
+
 use std::fs;
+use std::process::Command;
 
 use image::{DynamicImage, Rgb, RgbImage};
 
@@ -58,7 +62,7 @@ fn bad_inputs_are_named_and_the_rest_go_on() {
         "cut.png",
         "cut.webp",
         "empty.jpg",
-        "phone.HEIC",
+        "phone.HEIC\": it is a HEIC image",
         "vacant",
         "7 inputs were skipped",
     ];
@@ -114,4 +118,68 @@ fn only_the_middle_counts_whatever_the_shape_and_colour_type() {
     for answer in same {
         assert_eq!(answer.scores, same[0].scores, "{}", answer.input);
     }
+}
+
+#[test]
+fn a_large_jpeg_and_one_without_its_end_marker_are_classified() {
+    let sandbox = Sandbox::new();
+    let small = flat_jpeg::flat_jpeg(64, 48);
+    fs::write(sandbox.path("phone/a.jpg"), &small).unwrap();
+    fs::write(sandbox.path("phone/b.MPO"), &small[..small.len() - 2]).unwrap();
+    fs::write(
+        sandbox.path("phone/c.JPG"),
+        flat_jpeg::flat_jpeg(9248, 6936),
+    )
+    .unwrap();
+    let answers = sandbox.classify("phone").quiet().answers();
+    assert_eq!(answers.len(), 3);
+    for answer in &answers {
+        assert_eq!(answer.scores, answers[0].scores, "{}", answer.input);
+    }
+}
+
+#[test]
+fn calibrating_on_flat_photos_alone_gives_a_warning() {
+    let sandbox = Sandbox::new();
+    let calibrate = || sandbox.run("--model model --calibrate flat photos/0.png");
+    let dark_noise = RgbImage::from_fn(64, 64, |x, y| Rgb([((x * 7 + y * 3) % 9) as u8; 3]));
+    for (name, flat) in [
+        ("grey", RgbImage::from_pixel(64, 64, Rgb([128; 3]))),
+        ("red", RgbImage::from_pixel(64, 64, Rgb([255, 0, 0]))),
+        ("dark", dark_noise),
+    ] {
+        sandbox.save(&format!("flat/{name}.png"), &flat);
+        let outcome = calibrate();
+        assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        let warning = "warning: every photo in \"flat\" is nearly flat";
+        assert!(outcome.stderr.starts_with(warning), "{outcome:?}");
+    }
+    sandbox.save("flat/photo.png", &photo(0));
+    calibrate().quiet();
+}
+
+#[cfg(unix)]
+#[test]
+fn control_characters_in_names_are_escaped() {
+    let sandbox = Sandbox::new();
+    sandbox.save("odd/a\n\x1b[2J.png", &photo(0));
+    std::os::unix::fs::symlink("nowhere", sandbox.path("odd/b\n\x07")).unwrap();
+    let outcome = sandbox.run("--model model --calibrate photos odd");
+    assert_eq!(outcome.stdout.lines().next(), Some(r"odd/a\n\u{1b}[2J.png"));
+    assert!(outcome.stderr.contains(r"odd/b\n\u{7}"), "{outcome:?}");
+    assert_eq!(sandbox.classify("odd").inputs(), ["odd/a\n\x1b[2J.png"]);
+}
+
+#[test]
+fn an_unknown_instruction_set_is_not_blamed_on_the_model() {
+    let sandbox = Sandbox::new();
+    let mut command = Command::new(crate::PROGRAM);
+    command
+        .arg("--model")
+        .arg(sandbox.path("model/model.safetensors"));
+    let output = command.env("QUANTLANE_ISA", "abacus").output().unwrap();
+    assert!(
+        output.stderr.starts_with(b"error: QUANTLANE_ISA: "),
+        "{output:?}"
+    );
 }

@@ -3,6 +3,7 @@
 
 mod input;
 mod model;
+mod save;
 pub mod tiny;
 
 use std::fs;

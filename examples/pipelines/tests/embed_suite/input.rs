@@ -116,8 +116,9 @@ fn a_pipe_is_answered_before_it_ends() {
             .lines()
             .try_for_each(|line| sender.send(line.unwrap()))
     });
-    for text in TEXTS {
-        write!(stdin, "{text}\r\n\r\n").unwrap();
+    let ends = ["\n", "\r\n\r\n", "\n\u{a0}\u{a0}\n", "\r", "\n \t"];
+    for (text, end) in ["a"].into_iter().chain(TEXTS).zip(ends) {
+        stdin.write_all(format!("{text}{end}").as_bytes()).unwrap();
         // The limit only turns a hang into a failure.
         assert!(
             answers
@@ -146,4 +147,26 @@ fn a_closed_output_ends_the_program_quietly() {
         output.status.success() && output.stderr.is_empty(),
         "{output:?}"
     );
+}
+
+#[test]
+fn control_characters_are_escaped_in_text_and_kept_in_json() {
+    let sandbox = Sandbox::new();
+    let (text, escaped) = ("cat\n\x1b[2J\u{9b}", r"cat\n\u{1b}[2J\u{9b}");
+    for args in [&[text][..], &[text, "--query", text]] {
+        let stdout = sandbox.run(args).quiet().stdout;
+        assert!(stdout.ends_with(&format!("  {escaped}\n")), "{stdout}");
+        assert!(!stdout.contains(['\x1b', '\u{9b}']), "{stdout}");
+    }
+    assert_eq!(sandbox.run(&["--json", text]).inputs(), [text]);
+    sandbox
+        .run(&["--file", text])
+        .assert_fails_with(&format!("cannot read {escaped}: "));
+}
+
+#[test]
+fn an_unknown_instruction_set_is_not_blamed_on_the_model() {
+    let sandbox = Sandbox::new();
+    Outcome::of(sandbox.command("model").env("QUANTLANE_ISA", "abacus"))
+        .assert_fails_with("error: QUANTLANE_ISA: ");
 }

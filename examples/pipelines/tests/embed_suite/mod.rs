@@ -5,6 +5,7 @@ mod hub;
 mod input;
 mod model;
 mod reference;
+mod save;
 pub mod tiny;
 
 use std::path::Path;
