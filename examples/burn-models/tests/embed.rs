@@ -6,29 +6,64 @@ mod suite;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_burn-embed");
 
 #[test]
-fn candle_writes_the_same_file_and_runs_this_one() -> anyhow::Result<()> {
-    use candle_models::bert::{Bert, QBert};
-    use quantlane_example_pipelines::embed::{Batch, Encoder, Metadata};
+fn candle_writes_the_same_file_and_gives_the_same_bits() -> anyhow::Result<()> {
+    assert_same_in_candle(&suite::Sandbox::new(), "model", &suite::TEXTS)?;
+    for case in suite::settings::Answers::load().cases {
+        // A prompt would change the ids that candle is given here.
+        if !case.name.contains("prompt") {
+            println!("{}", case.name);
+            let sandbox = suite::settings::edited(&case.edits);
+            assert_same_in_candle(&sandbox, "edited", &["the cat sat on mat", "dog"])?;
+        }
+    }
+    Ok(())
+}
 
-    let sandbox = suite::Sandbox::new();
-    let in_burn = sandbox.embed("model", &["--save", "saved"]).quiet();
+/// Runs the program on `texts`, which are whole words of the vocabulary, and then candle's model.
+fn assert_same_in_candle(
+    sandbox: &suite::Sandbox,
+    model: &str,
+    texts: &[&str],
+) -> anyhow::Result<()> {
+    use candle_models::bert::{Bert, QBert};
+    use quantlane_example_pipelines::embed::{Batch, Metadata};
+    use serde_json::Value;
+
+    let mut command = sandbox.command(model);
+    let output = command
+        .args(["--json", "--save", "saved"])
+        .args(texts)
+        .output()?;
+    assert!(output.status.success(), "{output:?}");
     let saved = std::fs::read(sandbox.path().join("saved"))?;
     let file = quantlane_candle::ModelFile::from_bytes(&saved)?;
-    let metadata = Metadata::from_texts(|name| file.text(name).ok())?;
-
-    let batch = Batch::pack(&suite::TEXTS.map(suite::tiny::ids), &metadata.config)?;
-    let in_candle = QBert::from_file(&file, &metadata.config)?.embed(&batch)?;
-    let in_candle: Vec<_> = in_candle.into_iter().map(f64::from).collect();
-    // Each framework normalizes with its own sum, so the last bit may differ.
-    suite::assert_close(&in_candle, &in_burn.embeddings().concat(), 2e-7);
-
-    let model = Bert::load(
-        &metadata.config,
-        sandbox.path().join("model/model.safetensors"),
+    let metadata = Metadata::from_saved(
+        |name| file.text(name).ok(),
+        |name| Ok(file.tensor(name)?.to_vec1()?),
     )?;
-    let mut from_candle = QBert::from_float(&model)?.to_file()?;
+
+    let tokenizer: Value = serde_json::from_str(file.text("tokenizer.json")?)?;
+    let ids = |text: &&str| -> Vec<u32> {
+        let id = |word: &str| tokenizer["model"]["vocab"][word].as_u64().unwrap() as u32;
+        let text = format!("[CLS] {} [SEP]", text.to_lowercase());
+        text.split(' ').map(id).collect()
+    };
+    let batch = Batch::pack(&texts.iter().map(ids).collect::<Vec<_>>(), &metadata.config)?;
+    let in_candle = metadata.embed(&QBert::from_file(&file, &metadata.config)?, &batch)?;
+    let mut in_burn = Vec::new();
+    for line in str::from_utf8(&output.stdout)?.lines() {
+        let embedding = serde_json::from_str::<Value>(line)?["embedding"].take();
+        in_burn.extend(serde_json::from_value::<Vec<f32>>(embedding)?);
+    }
+    assert_eq!(in_candle, in_burn);
+
+    let weights = sandbox.path().join(model).join("model.safetensors");
+    let mut from_candle = QBert::from_float(&Bert::load(&metadata.config, weights)?)?.to_file()?;
     for (name, text) in metadata.texts() {
         from_candle.insert_text(name, text)?;
+    }
+    for (name, _) in metadata.vectors() {
+        from_candle.insert_tensor(&name, &file.tensor(&name)?)?;
     }
     assert!(from_candle.to_bytes()? == saved);
     Ok(())

@@ -4,3 +4,4 @@ pub mod classify;
 pub mod cli;
 pub mod embed;
 pub mod hub;
+mod json;

@@ -11,7 +11,8 @@ use burn_nn::{LayerNorm, LayerNormConfig, Linear};
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 use quantlane_example_pipelines::hub::Weights;
 
-use super::{Embeddings, normalize};
+use super::Embeddings;
+use crate::check_finite;
 
 /// The f32 model.
 #[derive(Module, Debug)]
@@ -28,7 +29,7 @@ impl Bert {
     /// Reads a safetensors file with the tensor names of transformers.
     ///
     /// # Errors
-    /// If the file cannot be read, or a tensor is missing or does not fit `config`.
+    /// If the file cannot be read, or a tensor is missing, is not finite or does not fit `config`.
     pub fn load(config: &Config, weights: impl AsRef<Path>, device: &Device) -> Result<Self> {
         let weights = Weights::load(weights)?;
         // A checkpoint with a task's head keeps its encoder under this name.
@@ -68,20 +69,30 @@ impl Bert {
     /// # Panics
     /// If the batch was packed for a larger model.
     pub fn forward(&self, batch: &Batch) -> Tensor<2> {
-        let mut x = self.norm.forward(self.embeddings.forward(batch));
-        for layer in &self.layers {
-            x = layer.forward(x, self.heads, batch);
-        }
+        let x = self.states(batch);
         let means = batch
             .spans()
             .map(|(start, length)| x.clone().narrow(0, start, length).mean_dim(0));
         normalize(Tensor::cat(means.collect(), 0))
+    }
+
+    /// The last layer's states, as `[tokens, hidden]`.
+    fn states(&self, batch: &Batch) -> Tensor<2> {
+        let mut x = self.norm.forward(self.embeddings.forward(batch));
+        for layer in &self.layers {
+            x = layer.forward(x, self.heads, batch);
+        }
+        x
     }
 }
 
 impl Encoder for Bert {
     fn embed(&self, batch: &Batch) -> Result<Vec<f32>> {
         Ok(self.forward(batch).into_data().try_into_vec()?)
+    }
+
+    fn token_states(&self, batch: &Batch) -> Result<Vec<f32>> {
+        Ok(self.states(batch).into_data().try_into_vec()?)
     }
 
     fn size_in_bytes(&self) -> usize {
@@ -146,6 +157,11 @@ fn attend(qkv: Tensor<2>, heads: usize) -> Tensor<2> {
         .reshape([tokens, hidden])
 }
 
+/// Scales each row to length 1.
+fn normalize(x: Tensor<2>) -> Tensor<2> {
+    x.clone() / x.square().sum_dim(1).sqrt().clamp_min(1e-12)
+}
+
 /// Makes Burn's layers from PyTorch's tensors.
 struct Loader<'a> {
     weights: Weights,
@@ -156,9 +172,9 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn tensor<const D: usize>(&self, name: &str, shape: [usize; D]) -> Result<Tensor<D>> {
-        let values = self
-            .weights
-            .get(&format!("{}{name}", self.prefix), &shape)?;
+        let name = format!("{}{name}", self.prefix);
+        let values = self.weights.get(&name, &shape)?;
+        check_finite(&name, &values)?;
         Ok(Tensor::from_data(
             TensorData::new(values, shape),
             self.device,
@@ -185,9 +201,9 @@ impl Loader<'_> {
         let hidden = self.config.hidden_size;
         // The first BERT checkpoints have TensorFlow's names.
         let param = |part, old_part| {
-            let tensor = |part| self.tensor(&format!("{name}.{part}"), [hidden]);
-            tensor(old_part)
-                .or_else(|_| tensor(part))
+            let old = format!("{}{name}.{old_part}", self.prefix);
+            let part = self.weights.shape(&old).map_or(part, |_| old_part);
+            self.tensor(&format!("{name}.{part}"), [hidden])
                 .map(Param::from_tensor)
         };
         let config = LayerNormConfig::new(hidden).with_epsilon(self.config.layer_norm_eps);

@@ -7,10 +7,10 @@ use quantlane_burn::{
     Activation, LayerNorm, LayerOptions, ModelFile, QLinear, Result, ScatterMode, scatter,
     self_attention,
 };
-use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder, normalize};
 
 use super::float::{Bert, Layer};
-use super::{Embeddings, indices, normalize};
+use super::{Embeddings, indices};
 
 /// The quantized model.
 #[derive(Clone, Debug)]
@@ -47,13 +47,9 @@ impl QBert {
     /// # Panics
     /// If the batch was packed for a larger model.
     pub fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
-        let mut x = self.norm.forward(self.embeddings.forward(batch))?;
-        for layer in &self.layers {
-            x = layer.forward(x, self.heads, &batch.lengths)?;
-        }
-
-        let (sentences, device) = (batch.lengths.len(), x.device());
-        let zeros = Tensor::zeros([sentences, x.dims()[1]], &device);
+        let x = self.states(batch)?;
+        let (shape, device) = ([batch.lengths.len(), x.dims()[1]], x.device());
+        let zeros = Tensor::zeros(shape, &device);
         let sums = scatter(
             zeros,
             0,
@@ -61,10 +57,19 @@ impl QBert {
             x,
             ScatterMode::Add,
         )?;
-        let counts: Vec<_> = batch.lengths.iter().map(|&n| n as f32).collect();
-        Ok(normalize(
-            sums / Tensor::from_data(TensorData::new(counts, [sentences, 1]), &device),
-        ))
+        // The sums point where the means do. Burn's own reductions would differ between CPUs.
+        let mut values: Vec<f32> = sums.into_data().iter().collect();
+        values.chunks_mut(shape[1]).for_each(normalize);
+        Ok(Tensor::from_data(TensorData::new(values, shape), &device))
+    }
+
+    /// The last layer's states, as `[tokens, hidden]`.
+    fn states(&self, batch: &Batch) -> Result<Tensor<2>> {
+        let mut x = self.norm.forward(self.embeddings.forward(batch))?;
+        for layer in &self.layers {
+            x = layer.forward(x, self.heads, &batch.lengths)?;
+        }
+        Ok(x)
     }
 
     /// The weights, ready to save.
@@ -101,6 +106,10 @@ impl QBert {
 impl Encoder for QBert {
     fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
         Ok(self.forward(batch)?.into_data().try_into_vec()?)
+    }
+
+    fn token_states(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.states(batch)?.into_data().try_into_vec()?)
     }
 
     fn size_in_bytes(&self) -> usize {

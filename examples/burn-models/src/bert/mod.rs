@@ -44,8 +44,3 @@ impl Embeddings {
 fn indices(values: &[u32], device: &Device) -> Tensor<1, Int> {
     Tensor::from_data(TensorData::from(values), device)
 }
-
-/// Scales each row to length 1.
-fn normalize(x: Tensor<2>) -> Tensor<2> {
-    x.clone() / x.square().sum_dim(1).sqrt().clamp_min(1e-12)
-}

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use burn::tensor::Device;
+use burn::tensor::{Device, Tensor, TensorData};
 use burn_models::bert::{Bert, QBert};
 use quantlane_burn::ModelFile;
 use quantlane_example_pipelines::embed::{self, Config, Framework, Metadata};
@@ -28,12 +28,19 @@ impl Framework for Burn {
         for (name, text) in metadata.texts() {
             file.insert_text(name, text)?;
         }
+        for (name, values) in metadata.vectors() {
+            let vector = Tensor::<1>::from_data(TensorData::from(values), &Device::flex());
+            file.insert_tensor(&name, vector)?;
+        }
         Ok(file.save(path)?)
     }
 
     fn open(path: &Path) -> Result<(QBert, Metadata)> {
         let file = ModelFile::load(path)?;
-        let metadata = Metadata::from_texts(|name| file.text(name).ok())?;
+        let metadata = Metadata::from_saved(
+            |name| file.text(name).ok(),
+            |name| Ok(file.tensor::<1>(name)?.into_data().try_into_vec()?),
+        )?;
         Ok((QBert::from_file(&file, &metadata.config)?, metadata))
     }
 }

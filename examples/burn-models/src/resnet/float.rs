@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
 use burn::tensor::activation::relu;
@@ -11,6 +11,8 @@ use burn_nn::pool::MaxPool2dConfig;
 use burn_nn::{Linear, PaddingConfig2d};
 use quantlane_example_pipelines::classify::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
 use quantlane_example_pipelines::hub::Weights;
+
+use crate::check_finite;
 
 /// The f32 model, with its batch norms folded into its convolutions.
 #[derive(Module, Debug)]
@@ -32,9 +34,13 @@ impl ResNet {
     /// Loads a safetensors checkpoint, which also gives the depth and the kind of block.
     ///
     /// # Errors
-    /// As [`Architecture::read`].
+    /// As [`Architecture::read`], and if a weight is not finite.
     pub fn load(path: &Path) -> Result<Self> {
         let architecture = Architecture::read(path)?;
+        Self::read(architecture, path).with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    fn read(architecture: Architecture, path: &Path) -> Result<Self> {
         let weights = Weights::load(path)?;
         let (features, classes) = (architecture.features, architecture.classes);
         let fc = Linear {
@@ -95,6 +101,8 @@ fn folded_conv(spec: &ConvSpec, weights: &Weights) -> Result<Conv2d> {
     let norm = |part| read(weights, &format!("{}.{part}", spec.norm), [spec.outputs]);
     let factor = norm("weight")? / (norm("running_var")? + NORM_EPSILON).sqrt();
     let bias = norm("bias")? - factor.clone() * norm("running_mean")?;
+    // A negative variance shows only here.
+    check_finite(&spec.norm, &super::values(bias.clone()))?;
     let weight = read(weights, &format!("{}.weight", spec.name), spec.shape())?;
     let pad = spec.kernel / 2;
     Ok(Conv2d {
@@ -109,7 +117,9 @@ fn folded_conv(spec: &ConvSpec, weights: &Weights) -> Result<Conv2d> {
 }
 
 fn read<const D: usize>(weights: &Weights, name: &str, shape: [usize; D]) -> Result<Tensor<D>> {
-    Ok(super::tensor(weights.get(name, &shape)?, shape))
+    let values = weights.get(name, &shape)?;
+    check_finite(name, &values)?;
+    Ok(super::tensor(values, shape))
 }
 
 /// The pooling after the stem.

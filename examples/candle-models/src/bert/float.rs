@@ -7,7 +7,8 @@ use candle_nn::ops::softmax_last_dim;
 use candle_nn::{Embedding, LayerNorm, Linear, VarBuilder, embedding, layer_norm, linear};
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 
-use super::{Embeddings, bytes, normalize};
+use super::{Embeddings, bytes};
+use crate::check_finite;
 
 /// The f32 model.
 #[derive(Clone, Debug)]
@@ -22,9 +23,14 @@ impl Bert {
     /// Reads a safetensors file with the tensor names of transformers.
     ///
     /// # Errors
-    /// If the file cannot be read, or a tensor is missing or does not fit `config`.
+    /// If the file cannot be read, or a tensor is missing, is not finite or does not fit `config`.
     pub fn load(config: &Config, weights: impl AsRef<Path>) -> Result<Self> {
         let tensors = candle_core::safetensors::load(weights, &Device::Cpu)?;
+        for (name, tensor) in &tensors {
+            if name.contains("embeddings.") || name.contains("encoder.") {
+                check_finite(name, tensor)?;
+            }
+        }
         let mut vb = VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu);
         // A checkpoint with a task's head keeps its encoder under this name.
         if vb.contains_tensor("bert.embeddings.word_embeddings.weight") {
@@ -56,20 +62,30 @@ impl Bert {
     /// # Errors
     /// If the batch was packed for a larger model.
     pub fn forward(&self, batch: &Batch) -> Result<Tensor> {
-        let mut x = self.norm.forward(&self.embeddings.forward(batch)?)?;
-        for layer in &self.layers {
-            x = layer.forward(&x, self.config.num_attention_heads, batch)?;
-        }
+        let x = self.states(batch)?;
         let means = batch
             .spans()
             .map(|(start, length)| x.narrow(0, start, length)?.mean(0));
         normalize(&Tensor::stack(&means.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
+    /// The last layer's states, as `[tokens, hidden]`.
+    fn states(&self, batch: &Batch) -> Result<Tensor> {
+        let mut x = self.norm.forward(&self.embeddings.forward(batch)?)?;
+        for layer in &self.layers {
+            x = layer.forward(&x, self.config.num_attention_heads, batch)?;
+        }
+        Ok(x)
     }
 }
 
 impl Encoder for Bert {
     fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
         Ok(self.forward(batch)?.flatten_all()?.to_vec1()?)
+    }
+
+    fn token_states(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.states(batch)?.flatten_all()?.to_vec1()?)
     }
 
     fn size_in_bytes(&self) -> usize {
@@ -151,6 +167,11 @@ fn attend(qkv: &Tensor, heads: usize) -> Result<Tensor> {
         .matmul(&v)?
         .transpose(0, 1)?
         .reshape((tokens, ()))
+}
+
+/// Scales each row to length 1.
+fn normalize(x: &Tensor) -> Result<Tensor> {
+    x.broadcast_div(&x.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?)
 }
 
 fn norm_bytes(norm: &LayerNorm) -> usize {

@@ -6,10 +6,10 @@ use candle_nn::Embedding;
 use quantlane_candle::{
     Activation, LayerNorm, LayerOptions, ModelFile, QLinear, ScatterMode, scatter, self_attention,
 };
-use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder, normalize};
 
 use super::float::{Bert, Layer};
-use super::{Embeddings, indices, normalize};
+use super::{Embeddings, indices};
 
 /// The quantized model.
 #[derive(Clone, Debug)]
@@ -43,16 +43,23 @@ impl QBert {
     /// # Errors
     /// If the batch was packed for a larger model.
     pub fn forward(&self, batch: &Batch) -> Result<Tensor> {
+        let x = self.states(batch)?;
+        let sentences = batch.lengths.len();
+        let zeros = Tensor::zeros((sentences, x.dim(1)?), DType::F32, &Device::Cpu)?;
+        let sums = scatter(&zeros, 0, &indices(&batch.owners)?, &x, ScatterMode::Add)?;
+        // The sums point where the means do. candle's own reductions would differ between CPUs.
+        let mut values = sums.flatten_all()?.to_vec1()?;
+        values.chunks_mut(x.dim(1)?).for_each(normalize);
+        Tensor::from_vec(values, sums.shape(), &Device::Cpu)
+    }
+
+    /// The last layer's states, as `[tokens, hidden]`.
+    fn states(&self, batch: &Batch) -> Result<Tensor> {
         let mut x = self.norm.forward(&self.embeddings.forward(batch)?)?;
         for layer in &self.layers {
             x = layer.forward(&x, self.heads, &batch.lengths)?;
         }
-
-        let sentences = batch.lengths.len();
-        let zeros = Tensor::zeros((sentences, x.dim(1)?), DType::F32, &Device::Cpu)?;
-        let sums = scatter(&zeros, 0, &indices(&batch.owners)?, &x, ScatterMode::Add)?;
-        let counts = Tensor::from_iter(batch.lengths.iter().map(|&n| n as f32), &Device::Cpu)?;
-        normalize(&sums.broadcast_div(&counts.unsqueeze(1)?)?)
+        Ok(x)
     }
 
     /// The weights, ready to save.
@@ -96,6 +103,10 @@ impl QBert {
 impl Encoder for QBert {
     fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
         Ok(self.forward(batch)?.flatten_all()?.to_vec1()?)
+    }
+
+    fn token_states(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.states(batch)?.flatten_all()?.to_vec1()?)
     }
 
     fn size_in_bytes(&self) -> usize {

@@ -34,11 +34,6 @@ fn indices(values: &[u32]) -> Result<Tensor> {
     Tensor::new(values, &Device::Cpu)
 }
 
-/// Scales each row to length 1.
-fn normalize(x: &Tensor) -> Result<Tensor> {
-    x.broadcast_div(&x.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?)
-}
-
 fn bytes<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> usize {
     tensors.into_iter().map(Tensor::elem_count).sum::<usize>() * size_of::<f32>()
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use candle_core::{Device, Tensor};
 use candle_models::bert::{Bert, QBert};
 use quantlane_candle::ModelFile;
 use quantlane_example_pipelines::embed::{self, Config, Framework, Metadata};
@@ -27,12 +28,18 @@ impl Framework for Candle {
         for (name, text) in metadata.texts() {
             file.insert_text(name, text)?;
         }
+        for (name, values) in metadata.vectors() {
+            file.insert_tensor(&name, &Tensor::new(values, &Device::Cpu)?)?;
+        }
         Ok(file.save(path)?)
     }
 
     fn open(path: &Path) -> Result<(QBert, Metadata)> {
         let file = ModelFile::load(path)?;
-        let metadata = Metadata::from_texts(|name| file.text(name).ok())?;
+        let metadata = Metadata::from_saved(
+            |name| file.text(name).ok(),
+            |name| Ok(file.tensor(name)?.to_vec1()?),
+        )?;
         Ok((QBert::from_file(&file, &metadata.config)?, metadata))
     }
 }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use candle_core::{DType, Device, Module, Result, Tensor, bail};
+use anyhow::Context;
+use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Conv2d, Conv2dConfig, Linear, VarBuilder};
 use quantlane_example_pipelines::classify::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
+
+use crate::check_finite;
 
 /// The f32 model, with its batch norms folded into its convolutions.
 #[derive(Clone, Debug)]
@@ -28,18 +31,23 @@ impl ResNet {
     /// As [`Architecture::read`], and if a weight is not finite.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let architecture = Architecture::read(path)?;
+        Self::read(architecture, path).with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    fn read(architecture: Architecture, path: &Path) -> anyhow::Result<Self> {
         let bytes = std::fs::read(path)?;
         let vb = VarBuilder::from_slice_safetensors(&bytes, DType::F32, &Device::Cpu)?;
+        let fc = |name| {
+            let tensor = vb.get_unchecked(name)?;
+            check_finite(name, &tensor).map(|()| tensor)
+        };
         let blocks = architecture.blocks.iter();
         Ok(Self {
             stem: folded_conv(&architecture.stem, &vb)?,
             blocks: blocks
                 .map(|spec| Block::load(spec, &vb))
                 .collect::<Result<_>>()?,
-            fc: Linear::new(
-                vb.get_unchecked("fc.weight")?,
-                Some(vb.get_unchecked("fc.bias")?),
-            ),
+            fc: Linear::new(fc("fc.weight")?, Some(fc("fc.bias")?)),
             architecture,
         })
     }
@@ -104,13 +112,7 @@ fn folded_conv(spec: &ConvSpec, vb: &VarBuilder) -> Result<Conv2d> {
     let folded = conv.absorb_bn(&norm)?;
     // candle's ReLU turns NaN into zero, so damaged weights would give answers that look sound.
     for tensor in [folded.weight()].into_iter().chain(folded.bias()) {
-        if !tensor.sum_all()?.to_scalar::<f32>()?.is_finite() {
-            bail!(
-                "{} or {} has a weight that is not finite",
-                spec.name,
-                spec.norm
-            );
-        }
+        check_finite(&format!("{} or {}", spec.name, spec.norm), tensor)?;
     }
     // The running statistics are variables, so the folded layer would record a graph on each call.
     let bias = folded.bias().map(Tensor::detach);

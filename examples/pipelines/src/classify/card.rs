@@ -1,20 +1,39 @@
 //! What a classifier needs beside its weights: its preprocessing and the names of its classes.
 
 use std::collections::HashMap;
-use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Preprocess;
 use crate::cli::warn;
 use crate::hub::Source;
+use crate::json::Json;
+
+const CONFIG: &str = "config.json";
 
 /// timm's configs leave out ImageNet's class names. This model's has them.
 const IMAGENET_NAMES: &str = "microsoft/resnet-50";
 const IMAGENET_CLASSES: usize = 1000;
+
+/// The `model_args` that only size the tensors, from which the network is read.
+const SHAPE_ARGS: [&str; 7] = [
+    "num_classes",
+    "layers",
+    "channels",
+    "base_width",
+    "stem_width",
+    "block_reduce_first",
+    "down_kernel_size",
+];
+/// The `model_args` that have no effect on a trained network.
+const TRAINING_ARGS: [&str; 4] = [
+    "drop_rate",
+    "drop_path_rate",
+    "drop_block_rate",
+    "zero_init_last",
+];
 
 /// It travels in a saved file, which then needs nothing else.
 #[derive(Debug, Deserialize, Serialize)]
@@ -29,8 +48,6 @@ pub(super) struct Card {
 struct Config {
     num_classes: usize,
     pretrained_cfg: Preprocess,
-    #[serde(flatten)]
-    labels: Value,
 }
 
 /// Class names, in timm's form or in that of transformers.
@@ -43,7 +60,9 @@ struct Labels {
 impl Card {
     /// Reads the config of `source`. A wrong model is thus refused before its weights are fetched.
     pub(super) fn fetch(source: &Source) -> Result<Self> {
-        let config: Value = read_config(source)?;
+        let unusable = || format!("cannot use {source}");
+        let json = Json::fetch(source, CONFIG).with_context(unusable)?;
+        let config = &json.value;
         let name = config.get("architecture").or(config.get("model_type"));
         ensure!(
             config["architecture"].as_str().is_some_and(is_plain_resnet),
@@ -51,10 +70,11 @@ impl Card {
              config.json describes {}",
             name.map_or("no architecture".into(), Value::to_string)
         );
+        check_network(&json).with_context(unusable)?;
         let unusable = || format!("cannot use the config.json of {source}");
         let config = Config::deserialize(config).with_context(unusable)?;
         config.pretrained_cfg.check().with_context(unusable)?;
-        let names = class_names(&config).unwrap_or_else(|error| {
+        let names = class_names(&config, &json).unwrap_or_else(|error| {
             warn(format_args!("classes are shown by number: {error:#}"));
             Vec::new()
         });
@@ -85,11 +105,44 @@ fn is_plain_resnet(architecture: &str) -> bool {
     depth.is_some_and(|depth| depth.parse::<u32>().is_ok())
 }
 
-fn class_names(config: &Config) -> Result<Vec<String>> {
-    let mut labels = Labels::deserialize(&config.labels)?;
+/// Refuses the settings that make timm build another network than the tensors' shapes suggest.
+fn check_network(config: &Json) -> Result<()> {
+    let (pretrained, args) = (config.part("pretrained_cfg")?, config.part("model_args")?);
+    for json in [config, &pretrained, &args] {
+        // These two are other ways to compute the average.
+        if !matches!(json.value["global_pool"].as_str(), Some("fast" | "fastavg")) {
+            json.expect("global_pool", "avg")?;
+        }
+    }
+    pretrained.refuse(["custom_load"])?;
+    pretrained.expect("label_offset", 0)?;
+    pretrained.expect("hf_hub_filename", "model.safetensors")?;
+
+    let defaults = [
+        ("in_chans", Value::from(3)),
+        ("output_stride", 32.into()),
+        ("cardinality", 1.into()),
+        ("act_layer", "relu".into()),
+        ("norm_layer", "batchnorm2d".into()),
+    ];
+    let mut known = vec!["global_pool"];
+    for (key, default) in defaults {
+        args.expect(key, default)?;
+        known.push(key);
+    }
+    known.extend(SHAPE_ARGS.into_iter().chain(TRAINING_ARGS));
+    args.refuse_all_but(&known)
+}
+
+fn class_names(config: &Config, json: &Json) -> Result<Vec<String>> {
+    let mut labels = Labels::deserialize(&json.value)?;
+    if labels.label_names.is_none() {
+        labels.label_names = json.part("pretrained_cfg")?.get("label_names")?;
+    }
     let unnamed = labels.label_names.is_none() && labels.id2label.is_none();
     if unnamed && config.num_classes == IMAGENET_CLASSES {
-        labels = read_config(&Source::Hub(IMAGENET_NAMES.into()))?;
+        let imagenet = Json::fetch(&Source::Hub(IMAGENET_NAMES.into()), CONFIG)?;
+        labels = Labels::deserialize(imagenet.value)?;
     }
     let by_index = |mut names: HashMap<_, _>| (0..).map_while(|i| names.remove(&i)).collect();
     let names = labels.label_names.or(labels.id2label.map(by_index));
@@ -101,13 +154,4 @@ fn class_names(config: &Config) -> Result<Vec<String>> {
         config.num_classes
     );
     Ok(names)
-}
-
-fn read_config<T: DeserializeOwned>(source: &Source) -> Result<T> {
-    let path = source.file("config.json")?;
-    let read = || {
-        let file = encoding_rs_io::DecodeReaderBytes::new(fs::File::open(&path)?);
-        anyhow::Ok(serde_json::from_reader(std::io::BufReader::new(file))?)
-    };
-    read().with_context(|| format!("cannot read {path:?}"))
 }

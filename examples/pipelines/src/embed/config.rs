@@ -1,19 +1,13 @@
-//! What a sentence model consists of, besides its weights.
+//! The encoder's `config.json`.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::cli::warn;
-use crate::hub::Source;
+use crate::json::{Json, read_text};
 
-const CONFIG: &str = "config.json";
-const TOKENIZER: &str = "tokenizer.json";
-const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
-const POOLING: &str = "1_Pooling/config.json";
+pub(super) const CONFIG: &str = "config.json";
 
 /// The sizes of a BERT encoder, named as in its `config.json`.
 #[derive(Clone, Debug, Deserialize)]
@@ -40,34 +34,35 @@ impl Config {
     /// Reads a `config.json`.
     ///
     /// # Errors
-    /// If it cannot be read, or describes anything but a BERT with GELU and absolute positions.
+    /// If it cannot be read, or describes anything but a BERT encoder with GELU and absolute
+    /// positions.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::parse(&read(path.as_ref())?)
+        Self::from_json(&Json::parse(CONFIG, &read_text(path.as_ref())?)?)
     }
 
-    fn parse(json: &str) -> Result<Self> {
-        let json = parse(CONFIG, json)?;
+    pub(super) fn from_json(json: &Json) -> Result<Self> {
         // transformers writes the first key, and timm the second.
-        let kind = json["model_type"]
+        let kind = json.value["model_type"]
             .as_str()
-            .or(json["architecture"].as_str());
+            .or(json.value["architecture"].as_str());
         let kind = kind.unwrap_or("not stated");
         ensure!(
             kind == "bert",
             "its architecture is {kind}, but embedding text needs a BERT"
         );
-        for (key, supported) in [
-            ("hidden_act", "gelu"),
-            ("position_embedding_type", "absolute"),
-        ] {
-            let value = &json[key];
-            ensure!(
-                value.is_null() || value == supported,
-                "its {key} is {value}, but only {supported:?} is supported"
-            );
-        }
+        json.expect("hidden_act", "gelu")?;
+        json.expect("position_embedding_type", "absolute")?;
+        json.expect("transformers_weights", "model.safetensors")?;
+        json.refuse([
+            "is_decoder",
+            "is_causal",
+            "add_cross_attention",
+            "pruned_heads",
+            "quantization_config",
+            "auto_map",
+        ])?;
 
-        let config = Self::deserialize(json).context(CONFIG)?;
+        let config = Self::deserialize(&json.value).context(CONFIG)?;
         let (hidden, heads) = (config.hidden_size, config.num_attention_heads);
         ensure!(
             hidden > 0 && hidden.is_multiple_of(heads),
@@ -78,88 +73,20 @@ impl Config {
     }
 }
 
-/// A model's configuration and tokenizer. A saved file holds them under their file names.
-#[derive(Clone, Debug)]
-pub struct Metadata {
-    /// The encoder's sizes.
-    pub config: Config,
-    /// The most tokens that a text may have, special ones included.
-    pub(super) max_tokens: usize,
-    pub(super) tokenizer_json: String,
-    config_json: String,
-    sentence_json: Option<String>,
-}
-
-impl Metadata {
-    pub(super) fn fetch(source: &Source) -> Result<Self> {
-        let unusable = || format!("cannot use {source}");
-        let config = read(&source.file(CONFIG)?)?;
-        // A wrong architecture is the thing to report, not the tokenizer that it lacks.
-        Config::parse(&config).with_context(unusable)?;
-        let optional = |name| source.optional_file(name)?.as_deref().map(read).transpose();
-        let tokenizer = read(&source.file(TOKENIZER)?)?;
-        if let Some(pooling) = optional(POOLING)?
-            && parse(POOLING, &pooling)?["pooling_mode_mean_tokens"] == false
-        {
-            warn(format!(
-                "{source} was not trained for the mean pooling that is used here"
-            ));
-        }
-        Self::new(config, tokenizer, optional(SENTENCE_CONFIG)?).with_context(unusable)
+/// Refuses a checkpoint whose head gives its answers, for one that no sentence model is built on.
+pub(super) fn refuse_task_head(json: &Json) -> Result<()> {
+    for name in json
+        .get::<Vec<String>>("architectures")?
+        .unwrap_or_default()
+    {
+        ensure!(
+            !name.ends_with("ForSequenceClassification"),
+            "it is a cross-encoder or a classifier ({name}), which gives scores, not embeddings"
+        );
+        ensure!(
+            !name.ends_with("ForCausalLM"),
+            "it is a text generator ({name}), which gives no embeddings"
+        );
     }
-
-    /// Reads back what [`texts`](Self::texts) gave, through a function that finds a text by name.
-    ///
-    /// # Errors
-    /// If a text is missing or unusable.
-    pub fn from_texts<'a>(text: impl Fn(&str) -> Option<&'a str>) -> Result<Self> {
-        let text = |name| text(name).map(str::to_owned);
-        let (Some(config), Some(tokenizer)) = (text(CONFIG), text(TOKENIZER)) else {
-            bail!("it holds another architecture: embedding text needs a BERT and its tokenizer")
-        };
-        Self::new(config, tokenizer, text(SENTENCE_CONFIG))
-    }
-
-    /// The names and texts to save beside the weights.
-    pub fn texts(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let sentence = self
-            .sentence_json
-            .as_deref()
-            .map(|json| (SENTENCE_CONFIG, json));
-        [
-            (CONFIG, &*self.config_json),
-            (TOKENIZER, &*self.tokenizer_json),
-        ]
-        .into_iter()
-        .chain(sentence)
-    }
-
-    fn new(
-        config_json: String,
-        tokenizer_json: String,
-        sentence_json: Option<String>,
-    ) -> Result<Self> {
-        let config = Config::parse(&config_json)?;
-        let mut max_tokens = config.max_position_embeddings;
-        if let Some(json) = &sentence_json
-            && let Some(trained) = parse(SENTENCE_CONFIG, json)?["max_seq_length"].as_u64()
-        {
-            max_tokens = max_tokens.min(trained.try_into()?);
-        }
-        Ok(Self {
-            config,
-            max_tokens,
-            tokenizer_json,
-            config_json,
-            sentence_json,
-        })
-    }
-}
-
-fn read(path: &Path) -> Result<String> {
-    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn parse(name: &str, json: &str) -> Result<Value> {
-    serde_json::from_str(json).with_context(|| format!("{name} is not JSON"))
+    Ok(())
 }

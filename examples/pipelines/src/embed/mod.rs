@@ -2,27 +2,43 @@
 
 mod batch;
 mod config;
+mod head;
 mod lines;
+mod metadata;
 mod models;
+mod modules;
 mod program;
 mod report;
+mod settings;
 mod tokenizer;
+mod tokenizer_config;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 pub use batch::Batch;
-pub use config::{Config, Metadata};
+pub use config::Config;
+pub use head::normalize;
+pub use metadata::Metadata;
 pub use program::main;
 
 /// A sentence model, in either precision.
 pub trait Encoder {
-    /// The sentences' embeddings, each of length 1, one after another.
+    /// The mean of each sentence's token states, scaled to length 1, one after another.
     ///
     /// # Errors
     /// If the framework or a layer fails.
     fn embed(&self, batch: &Batch) -> Result<Vec<f32>>;
+
+    /// The last layer's state of each token, one after another. A model that pools in another way
+    /// than [`embed`](Self::embed), or has layers after the pooling, starts from these.
+    ///
+    /// # Errors
+    /// If the framework or a layer fails, and always unless it is implemented.
+    fn token_states(&self, _batch: &Batch) -> Result<Vec<f32>> {
+        bail!("the model needs more than mean pooling, which is all that this encoder has")
+    }
 
     /// The memory that the weights take.
     fn size_in_bytes(&self) -> usize;

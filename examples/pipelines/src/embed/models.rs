@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::report::cosine;
 use super::{Batch, Encoder, Framework, Metadata};
@@ -21,13 +21,13 @@ pub struct Models {
 impl Models {
     pub fn load<F: Framework>(args: &ModelArgs) -> Result<Self> {
         let source = args.source(DEFAULT_MODEL)?;
-        let unusable = || format!("cannot use {source}");
         let (metadata, int8, float) = if let Source::Saved(path) = &source {
-            let (int8, metadata) = F::open(path).with_context(unusable)?;
+            let (int8, metadata) = F::open(path).with_context(|| format!("cannot use {source}"))?;
             (metadata, int8, None)
         } else {
             let metadata = Metadata::fetch(&source)?;
             let weights = source.file("model.safetensors")?;
+            let unusable = || format!("cannot use {}", weights.display());
             let float = F::load(&metadata.config, &weights).with_context(unusable)?;
             if args.f32 {
                 return Ok(Self {
@@ -52,20 +52,21 @@ impl Models {
 
     /// Embeds a query, which is no part of a comparison.
     pub fn embed_query(&self, ids: &[u32]) -> Result<Vec<f32>> {
-        finite(
-            self.main
-                .embed(&Batch::pack(&[ids], &self.metadata.config)?)?,
-        )
+        if let Some(name) = &self.metadata.settings.similarity {
+            bail!("cannot rank: the model's similarity_fn_name is {name:?}, not \"cosine\"");
+        }
+        let batch = Batch::pack(&[ids], &self.metadata.config)?;
+        finite(self.metadata.embed(&*self.main, &batch)?)
     }
 
     pub fn embed(&mut self, sentences: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
         let batch = Batch::pack(sentences, &self.metadata.config)?;
         let values = finite(match &mut self.comparison {
-            Some(comparison) => comparison.embed(&*self.main, &batch)?,
-            None => self.main.embed(&batch)?,
+            Some(comparison) => comparison.embed(&self.metadata, &*self.main, &batch)?,
+            None => self.metadata.embed(&*self.main, &batch)?,
         })?;
         Ok(values
-            .chunks(self.metadata.config.hidden_size)
+            .chunks(values.len() / sentences.len())
             .map(<[f32]>::to_vec)
             .collect())
     }
@@ -102,14 +103,22 @@ impl Comparison {
     }
 
     /// Runs both models, and gives the embeddings of `int8`.
-    fn embed(&mut self, int8: &dyn Encoder, batch: &Batch) -> Result<Vec<f32>> {
+    fn embed(
+        &mut self,
+        metadata: &Metadata,
+        int8: &dyn Encoder,
+        batch: &Batch,
+    ) -> Result<Vec<f32>> {
         if self.costs.inputs == 0 {
             // Neither should be charged for starting threads and touching memory for the first time.
-            int8.embed(batch)?;
-            self.float.embed(batch)?;
+            metadata.embed(int8, batch)?;
+            metadata.embed(&*self.float, batch)?;
         }
-        let quantized = self.costs.int8.timed(|| int8.embed(batch))?;
-        let exact = self.costs.f32.timed(|| self.float.embed(batch))?;
+        let quantized = self.costs.int8.timed(|| metadata.embed(int8, batch))?;
+        let exact = self
+            .costs
+            .f32
+            .timed(|| metadata.embed(&*self.float, batch))?;
         let width = exact.len() / batch.lengths.len();
         for (quantized, exact) in quantized.chunks(width).zip(exact.chunks(width)) {
             let cosine = cosine(quantized, exact);

@@ -124,10 +124,11 @@ struct Pipeline {
 
 impl Pipeline {
     fn new(models: Models, args: &Args) -> Result<Self> {
-        let tokenizer = Tokenizer::new(&models.metadata)?;
+        let tokenizer = Tokenizer::new(&models.metadata, args.query.is_some())?;
         let mut query = None;
         if let Some(text) = args.query.clone() {
-            let embedding = models.embed_query(&encode(&tokenizer, "the query", &text)?)?;
+            let embedding =
+                models.embed_query(&encode(&tokenizer.for_query(), "the query", &text)?)?;
             query = Some(Query { text, embedding });
         }
         Ok(Self {

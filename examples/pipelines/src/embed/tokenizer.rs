@@ -1,12 +1,20 @@
 //! From text to token ids, cut to the model's length.
 
+use std::rc::Rc;
+
 use anyhow::{Context, Error, Result};
 use tokenizers::{PostProcessor, TruncationDirection};
 
 use super::Metadata;
+use super::settings::Prompts;
 
+#[derive(Clone)]
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    inner: Rc<tokenizers::Tokenizer>,
+    /// What goes before each text.
+    prompt: String,
+    query_prompt: String,
+    cut_side: TruncationDirection,
     /// The model's length, less the special tokens.
     room: usize,
 }
@@ -18,7 +26,8 @@ pub struct Tokens {
 }
 
 impl Tokenizer {
-    pub fn new(metadata: &Metadata) -> Result<Self> {
+    /// For texts that are `ranked` against a query, or that stand alone.
+    pub fn new(metadata: &Metadata, ranked: bool) -> Result<Self> {
         let inner = tokenizers::Tokenizer::from_bytes(&metadata.tokenizer_json);
         let mut inner = inner
             .map_err(Error::from_boxed)
@@ -29,6 +38,8 @@ impl Tokenizer {
             .with_padding(None)
             .with_truncation(None)
             .map_err(Error::from_boxed)?;
+        let settings = &metadata.settings;
+        inner.set_encode_special_tokens(settings.split_special_tokens);
 
         let special = inner
             .get_post_processor()
@@ -37,15 +48,37 @@ impl Tokenizer {
         let room = length.checked_sub(special).filter(|&room| room > 0);
         let room =
             room.with_context(|| format!("a length of {length} tokens has no room for text"))?;
-        Ok(Self { inner, room })
+        let Prompts {
+            default,
+            query,
+            document,
+        } = settings.prompts.clone();
+        Ok(Self {
+            inner: Rc::new(inner),
+            prompt: if ranked { document } else { default },
+            query_prompt: query,
+            cut_side: if settings.cut_start {
+                TruncationDirection::Left
+            } else {
+                TruncationDirection::Right
+            },
+            room,
+        })
+    }
+
+    pub fn for_query(&self) -> Self {
+        Self {
+            prompt: self.query_prompt.clone(),
+            ..self.clone()
+        }
     }
 
     pub fn encode(&self, text: &str) -> Result<Tokens> {
         let mut words = self
             .inner
-            .encode_fast(text, false)
+            .encode_fast(format!("{}{text}", self.prompt), false)
             .map_err(Error::from_boxed)?;
-        words.truncate(self.room, 0, TruncationDirection::Right);
+        words.truncate(self.room, 0, self.cut_side);
         let cut = !words.take_overflowing().is_empty();
         let whole = self
             .inner

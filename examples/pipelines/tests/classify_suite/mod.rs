@@ -4,6 +4,7 @@
 mod input;
 mod model;
 mod save;
+mod settings;
 pub mod tiny;
 
 use std::fs;

@@ -6,6 +6,7 @@ mod input;
 mod model;
 mod reference;
 mod save;
+pub mod settings;
 pub mod tiny;
 
 use std::path::Path;

@@ -130,20 +130,6 @@ fn a_checkpoint_with_a_head_and_old_names_loads() {
 }
 
 #[test]
-fn a_model_trained_for_other_pooling_gets_a_warning() {
-    let mut tiny = Tiny::new();
-    tiny.json.insert(
-        "1_Pooling/config.json",
-        json!({ "pooling_mode_mean_tokens": false }),
-    );
-    let outcome = Sandbox::with(&tiny).embed("model", &[]);
-    assert!(
-        outcome.status == Some(0) && outcome.stderr.contains("mean pooling"),
-        "{outcome:?}"
-    );
-}
-
-#[test]
 fn an_unusable_config_gets_one_line() {
     for (key, value, words) in [
         ("model_type", json!("resnet"), "architecture is resnet"),
@@ -181,7 +167,7 @@ fn damaged_files_get_one_line() {
     for flags in [&[][..], &["--f32"]] {
         Sandbox::with(&tiny)
             .embed("model", flags)
-            .assert_fails_with("finite");
+            .assert_fails_with("model.safetensors: encoder.layer.1.output.dense.bias has a weight");
     }
 
     let sandbox = Sandbox::new();

@@ -1,0 +1,194 @@
+//! The settings that transformers and sentence-transformers lay over a `tokenizer.json`.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::hub::Source;
+use crate::json::{Json, read_text};
+
+pub const TOKENIZER: &str = "tokenizer.json";
+
+/// A tokenizer, and the settings that its file has no place for.
+pub struct TokenizerConfig {
+    /// A `tokenizer.json` with the other settings worked in.
+    pub json: String,
+    pub model_max_length: Option<usize>,
+    pub cut_start: bool,
+    pub split_special_tokens: bool,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Side {
+    #[serde(alias = "Left")]
+    Left,
+    #[serde(alias = "Right")]
+    Right,
+}
+
+impl TokenizerConfig {
+    /// `encoder` is the `config.json`. With `lower_case`, that comes before all other steps.
+    pub fn fetch(source: &Source, encoder: &Json, lower_case: bool) -> Result<Self> {
+        let mut text = read_text(&source.file(TOKENIZER)?)?;
+        let original = Json::parse(TOKENIZER, &text)?;
+        ensure!(
+            original.value.is_object(),
+            "{TOKENIZER} is not a JSON object"
+        );
+        let config = Json::fetch_optional(source, "tokenizer_config.json")?;
+        config.refuse([
+            "auto_map",
+            "chat_template",
+            "add_bos_token",
+            "add_eos_token",
+            "fast_tokenizer_files",
+        ])?;
+
+        let mut tokenizer = original.value.clone();
+        if config.exists() {
+            follow_class(&mut tokenizer, &config, encoder)?;
+            follow_added_tokens(&mut tokenizer, &config)?;
+        }
+        check_tokens(&tokenizer, &config)?;
+        if !config.keys().any(|key| key == "added_tokens_decoder") {
+            check_tokens(
+                &tokenizer,
+                &Json::fetch_optional(source, "special_tokens_map.json")?,
+            )?;
+            let added = Json::fetch_optional(source, "added_tokens.json")?;
+            for token in added.keys() {
+                check_added(&tokenizer, &added.name, token)?;
+            }
+        }
+        if lower_case {
+            let steps = [
+                json!({ "type": "Lowercase" }),
+                tokenizer["normalizer"].take(),
+            ];
+            let steps: Vec<_> = steps.into_iter().filter(|step| !step.is_null()).collect();
+            tokenizer["normalizer"] = json!({ "type": "Sequence", "normalizers": steps });
+        }
+        if tokenizer != original.value {
+            text = tokenizer.to_string();
+        }
+
+        // A model with no limit has 1e30 here, which the cast saturates.
+        let length: Option<f64> = config.get("model_max_length")?.or(config.get("max_len")?);
+        let side: Option<Side> = config.get("truncation_side")?;
+        let side = side.or(original.part("truncation")?.get("direction")?);
+        Ok(Self {
+            json: text,
+            model_max_length: length.map(|length| length as usize),
+            cut_start: side == Some(Side::Left),
+            split_special_tokens: config.get("split_special_tokens")?.unwrap_or(false),
+        })
+    }
+}
+
+/// BERT's class takes the vocabulary from the file, and how to split text from `config`.
+fn follow_class(tokenizer: &mut Value, config: &Json, encoder: &Json) -> Result<()> {
+    let class: Option<String> = config.get("tokenizer_class")?;
+    let class = class.or(encoder.get("tokenizer_class")?);
+    // Older files do not name the type of their model, and only WordPiece has this key.
+    let word_piece = !tokenizer["model"]["max_input_chars_per_word"].is_null();
+    match class.as_deref().map(|class| class.trim_end_matches("Fast")) {
+        None | Some("BertTokenizer" | "DistilBertTokenizer" | "ElectraTokenizer") if word_piece => {
+            tokenizer["normalizer"] = json!({
+                "type": "BertNormalizer",
+                "clean_text": true,
+                "handle_chinese_chars": config.get("tokenize_chinese_chars")?.unwrap_or(true),
+                "strip_accents": config.get::<bool>("strip_accents")?,
+                "lowercase": config.get("do_lower_case")?.unwrap_or(true),
+            });
+            tokenizer["pre_tokenizer"] = json!({ "type": "BertPreTokenizer" });
+            ensure!(
+                !tokenizer["post_processor"].is_null(),
+                "{TOKENIZER} has no post_processor to add BERT's special tokens"
+            );
+            Ok(())
+        }
+        None | Some("PreTrainedTokenizer" | "TokenizersBackend") => Ok(()),
+        Some("XLMRobertaTokenizer") => config.expect("add_prefix_space", true),
+        Some(class) => {
+            bail!("its tokenizer_class {class:?} is not supported with this {TOKENIZER}")
+        }
+    }
+}
+
+/// The tokens in `added_tokens_decoder` join those of the file, or replace them.
+fn follow_added_tokens(tokenizer: &mut Value, config: &Json) -> Result<()> {
+    let decoder = config.part("added_tokens_decoder")?;
+    let mut tokens = tokenizer["added_tokens"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    for key in decoder.keys() {
+        let id: u32 = key
+            .parse()
+            .with_context(|| format!("{}: {key:?}", decoder.name))?;
+        let given = decoder.part(key)?;
+        let flag = |key| anyhow::Ok(given.get(key)?.unwrap_or(false));
+        let token = json!({
+            "id": id,
+            "content": given.require::<String>("content")?,
+            "single_word": flag("single_word")?,
+            "lstrip": flag("lstrip")?,
+            "rstrip": flag("rstrip")?,
+            "normalized": given.get("normalized")?.unwrap_or(!flag("special")?),
+            "special": flag("special")?,
+        });
+        tokens.retain(|token| token["id"] != id);
+        tokens.push(token);
+    }
+    tokens.sort_by_key(|token| token["id"].as_u64());
+    tokenizer["added_tokens"] = tokens.into();
+    Ok(())
+}
+
+/// Refuses special tokens in `config` that are not those of `tokenizer`.
+fn check_tokens(tokenizer: &Value, config: &Json) -> Result<()> {
+    let post = &tokenizer["post_processor"];
+    let frame = |name: &str, place: usize| {
+        let in_template = post["single"][place]["SpecialToken"]["id"].as_str();
+        in_template.or(post[name][0].as_str())
+    };
+    for (key, used) in [
+        ("cls_token", frame("cls", 0)),
+        ("sep_token", frame("sep", 2)),
+        ("unk_token", tokenizer["model"]["unk_token"].as_str()),
+    ] {
+        if let (Some(given), Some(used)) = (content(&config.value[key]), used) {
+            ensure!(
+                given == used,
+                "{}: {key} is {given:?}, but {TOKENIZER} uses {used:?}",
+                config.name
+            );
+        }
+    }
+    for key in ["additional_special_tokens", "extra_special_tokens"] {
+        let list = config.value[key].as_array().into_iter().flatten();
+        let named = config.value[key]
+            .as_object()
+            .into_iter()
+            .flat_map(|named| named.values());
+        for token in list.chain(named).filter_map(content) {
+            check_added(tokenizer, &format!("{}: {key}", config.name), token)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_added(tokenizer: &Value, place: &str, token: &str) -> Result<()> {
+    let mut added = tokenizer["added_tokens"].as_array().into_iter().flatten();
+    ensure!(
+        added.any(|added| added["content"] == token),
+        "{place} has {token:?}, which is not among the added_tokens of {TOKENIZER}"
+    );
+    Ok(())
+}
+
+/// A token is written as its text, or as an object that holds it.
+fn content(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
