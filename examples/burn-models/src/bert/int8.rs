@@ -1,6 +1,7 @@
 //! BERT with int8 linear layers. Each quantizes its input row by row, so there is no calibration,
 //! and a sentence's embedding has the same bits in any batch.
 
+use anyhow::{Context, ensure};
 use burn::module::Module;
 use burn::tensor::{Tensor, TensorData};
 use quantlane_burn::{
@@ -100,6 +101,43 @@ impl QBert {
                 .collect::<Result<_>>()?,
             heads: config.num_attention_heads,
         })
+    }
+
+    /// Tries each layer on one token, to find one from a file that does not fit `config`.
+    ///
+    /// # Errors
+    /// If there is such a layer, which is then named.
+    pub fn check(&self, config: &Config) -> anyhow::Result<()> {
+        let (tables, hidden) = (&self.embeddings, config.hidden_size);
+        for (name, table, rows) in [
+            ("words", &tables.words, config.vocab_size),
+            (
+                "positions",
+                &tables.positions,
+                config.max_position_embeddings,
+            ),
+        ] {
+            let shape = table.weight.val().dims();
+            ensure!(
+                shape == [rows, hidden],
+                "the table {name} is shaped {shape:?}, not [{rows}, {hidden}]"
+            );
+        }
+        let x = Tensor::<2>::zeros([1, hidden], &tables.words.weight.val().device());
+        self.norm.forward(x.clone()).context("the layer norm")?;
+        for (i, layer) in self.layers.iter().enumerate() {
+            let name = || format!("the layer layers.{i}");
+            let qkv = layer.qkv.forward(x.clone()).with_context(name)?;
+            ensure!(
+                qkv.dims() == [1, 3 * hidden],
+                "{} has a qkv of the wrong width",
+                name()
+            );
+            layer
+                .forward(x.clone(), self.heads, &[1])
+                .with_context(name)?;
+        }
+        Ok(())
     }
 }
 

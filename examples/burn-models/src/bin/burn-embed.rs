@@ -41,7 +41,9 @@ impl Framework for Burn {
             |name| file.text(name).ok(),
             |name| Ok(file.tensor::<1>(name)?.into_data().try_into_vec()?),
         )?;
-        Ok((QBert::from_file(&file, &metadata.config)?, metadata))
+        let model = QBert::from_file(&file, &metadata.config)?;
+        model.check(&metadata.config)?;
+        Ok((model, metadata))
     }
 }
 

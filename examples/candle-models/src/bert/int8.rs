@@ -1,6 +1,7 @@
 //! BERT with int8 linear layers. Each quantizes its input row by row, so there is no calibration,
 //! and a sentence's embedding has the same bits in any batch.
 
+use anyhow::{Context, ensure};
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::Embedding;
 use quantlane_candle::{
@@ -97,6 +98,41 @@ impl QBert {
                 .collect::<Result<_>>()?,
             heads: config.num_attention_heads,
         })
+    }
+
+    /// Tries each layer on one token, to find one from a file that does not fit `config`.
+    ///
+    /// # Errors
+    /// If there is such a layer, which is then named.
+    pub fn check(&self, config: &Config) -> anyhow::Result<()> {
+        let (tables, hidden) = (&self.embeddings, config.hidden_size);
+        for (name, table, rows) in [
+            ("words", &tables.words, config.vocab_size),
+            (
+                "positions",
+                &tables.positions,
+                config.max_position_embeddings,
+            ),
+        ] {
+            let shape = table.embeddings().dims();
+            ensure!(
+                shape == [rows, hidden],
+                "the table {name} is shaped {shape:?}, not [{rows}, {hidden}]"
+            );
+        }
+        let x = Tensor::zeros((1, hidden), DType::F32, &Device::Cpu)?;
+        self.norm.forward(&x).context("the layer norm")?;
+        for (i, layer) in self.layers.iter().enumerate() {
+            let name = || format!("the layer layers.{i}");
+            let qkv = layer.qkv.forward(&x).with_context(name)?;
+            ensure!(
+                qkv.dims() == [1, 3 * hidden],
+                "{} has a qkv of the wrong width",
+                name()
+            );
+            layer.forward(&x, self.heads, &[1]).with_context(name)?;
+        }
+        Ok(())
     }
 }
 

@@ -40,7 +40,9 @@ impl Framework for Candle {
             |name| file.text(name).ok(),
             |name| Ok(file.tensor(name)?.to_vec1()?),
         )?;
-        Ok((QBert::from_file(&file, &metadata.config)?, metadata))
+        let model = QBert::from_file(&file, &metadata.config)?;
+        model.check(&metadata.config)?;
+        Ok((model, metadata))
     }
 }
 

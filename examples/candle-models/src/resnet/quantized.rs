@@ -1,6 +1,7 @@
 //! ResNet in u8, from the first convolution to the pooling.
 
-use candle_core::{Result, Tensor};
+use anyhow::Context;
+use candle_core::{DType, Device, Result, Tensor};
 use quantlane_candle::{
     Activation, ModelFile, Pool2dOptions, QConv2d, QLinear, QParams, Quantized, global_avg_pool2d,
     max_pool2d, quantized_add,
@@ -76,19 +77,35 @@ impl QResNet {
     /// The model that [`to_file`](Self::to_file) stored, in either framework.
     ///
     /// # Errors
-    /// If `file` holds something else.
+    /// If `file` holds something else, or a layer that does not fit the one before it.
     pub fn from_file(file: &ModelFile) -> anyhow::Result<Self> {
         let architecture = Architecture::from_json(file.text("architecture")?)?;
         let blocks = architecture
             .blocks
             .iter()
             .map(|spec| QBlock::from_file(spec, file));
-        Ok(Self {
+        let model = Self {
             stem: file.conv2d(&architecture.stem.name)?,
             blocks: blocks.collect::<Result<_>>()?,
             fc: file.linear("fc")?,
             architecture,
-        })
+        };
+        model.check()?;
+        Ok(model)
+    }
+
+    /// Runs one pixel through the layers, and names the first that fails.
+    fn check(&self) -> anyhow::Result<()> {
+        let about = |name: &str| format!("the layer {name}");
+        let pixel = Tensor::zeros((1, 3, 1, 1), DType::F32, &Device::Cpu)?;
+        let stem = self.stem.forward_quantized(&pixel);
+        let mut x = stem.with_context(|| about(&self.architecture.stem.name))?;
+        for (spec, block) in self.architecture.blocks.iter().zip(&self.blocks) {
+            x = block.forward(&x).with_context(|| about(&spec.name))?;
+        }
+        let features = global_avg_pool2d(&x)?.flatten_from(1)?;
+        self.fc.forward(&features).with_context(|| about("fc"))?;
+        Ok(())
     }
 }
 

@@ -81,6 +81,16 @@ fn a_bad_layer_is_named_with_its_file() {
 }
 
 #[test]
+fn a_saved_layer_that_does_not_fit_is_named_with_its_file() {
+    let sandbox = Sandbox::new();
+    sandbox.classify("--save saved").quiet();
+    fixtures::misplace(&sandbox.path("saved"), "layer2.1.conv1", "layer4.1.conv1");
+    let outcome = sandbox.run("--model saved");
+    assert!(outcome.stderr.contains("saved"), "{outcome:?}");
+    outcome.refused("the layer layer2.1");
+}
+
+#[test]
 fn every_instruction_set_gives_the_same_output_and_file() {
     let sandbox = Sandbox::new();
     let run = |isa: Isa| {
