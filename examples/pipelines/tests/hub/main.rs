@@ -1,0 +1,8 @@
+//! Finding a model's files, against a stand-in for the Hub.
+
+mod cache;
+mod faults;
+mod mock;
+mod pointers;
+mod requests;
+mod user;
