@@ -92,6 +92,7 @@ pub use view::{View, ViewMut};
 #[doc(hidden)]
 pub mod adapter {
     pub use crate::error::error;
+    pub use crate::file::disk::replace as replace_file;
     pub use crate::layers::{AnyLayer, FloatsOrCodes, with_folded_norm};
     pub use crate::ops::relu::rectify_small;
     pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, anyhow, ensure};
 use quantlane::Isa;
 use quantlane_example_support::destination::Kind;
-use quantlane_example_support::printable;
+use quantlane_example_support::{causes, printable};
 
 use crate::hub::Source;
 
@@ -64,11 +64,8 @@ impl ModelArgs {
         let Some(path) = self.model.as_deref().filter(is_named_file) else {
             return error;
         };
-        let causes =
-            (error.chain().skip(1)).fold(String::new(), |all, cause| format!("{all}: {cause}"));
-        let causes = causes
-            .replace(&format!(": {path}: "), ": ")
-            .replace(&format!("cannot read {path}: "), "");
+        let causes = causes(&error);
+        let causes = causes.replace(&format!(": {path}: "), ": ");
         anyhow!("{outer}{causes}")
     }
 

@@ -21,11 +21,20 @@ pub fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// Each cause of `error` after a colon, apart from one that its wrapper has already quoted.
+pub fn causes(error: &anyhow::Error) -> String {
+    let pairs = error.chain().zip(error.chain().skip(1));
+    pairs
+        .map(|(wrapper, cause)| (wrapper.to_string(), format!(": {cause}")))
+        .filter_map(|(wrapper, cause)| (!wrapper.contains(&cause)).then_some(cause))
+        .collect()
+}
+
 /// An error and its causes, with any control character escaped.
 fn one_line(error: &anyhow::Error) -> String {
     /// How a backtrace starts, which a framework may append to its message.
     const FIRST_FRAME: &str = "\n   0: ";
-    let message = format!("{error:#}");
+    let message = format!("{error}{}", causes(error));
     let message = message.split(FIRST_FRAME).next().unwrap_or_default();
     printable(message.trim_end())
 }

@@ -16,7 +16,10 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
 }
 
 /// Writes a temporary file beside `path` and renames it. A failure removes the temporary file.
-pub(super) fn replace(path: &Path, content: Content) -> io::Result<()> {
+///
+/// # Errors
+/// Those of the system, or of `content`.
+pub fn replace(path: &Path, content: Content) -> io::Result<()> {
     let old = match regular(path) {
         Ok(old) => Some(old),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,

@@ -2,7 +2,7 @@
 
 mod checksum;
 mod decode;
-mod disk;
+pub(crate) mod disk;
 mod encode;
 mod entries;
 mod schema;

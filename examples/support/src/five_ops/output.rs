@@ -1,11 +1,11 @@
 //! Results outside their framework: how two compare, and how they are saved.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytemuck::cast_slice;
+use quantlane::adapter::replace_file;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
@@ -100,17 +100,6 @@ pub(super) fn save<'a>(
         Ok((name, TensorView::new(dtype, output.shape.clone(), bytes)?))
     });
     let file = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?;
-    replace_file(path, &file).with_context(|| format!("cannot write {path:?}"))
-}
-
-/// Leaves the old file or the new one at `path`, never a part of either.
-fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut new =
-        tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
-    new.as_file_mut().write_all(bytes)?;
-    new.as_file().sync_all()?;
-    new.persist(path)?;
-    Ok(())
+    replace_file(path, &|out| out.write_all(&file))
+        .with_context(|| format!("cannot write {path:?}"))
 }
