@@ -48,11 +48,12 @@ MANIFEST = {
 }
 
 
-def checksum(file) -> str:
-    text = file.metadata()["quantlane"]
-    for name in sorted(file.keys()):
-        dtype, tensor = file.get_slice(name).get_dtype(), file.get_tensor(name)
-        text += f"\n{name} {dtype} {list(tensor.shape)} {zlib.crc32(tensor.tobytes()):08x}"
+def checksum(path: Path) -> str:
+    with safe_open(path, framework="numpy") as file:
+        text = file.metadata()["quantlane"]
+        for name in sorted(file.keys()):
+            dtype, tensor = file.get_slice(name).get_dtype(), file.get_tensor(name)
+            text += f"\n{name} {dtype} {list(tensor.shape)} {zlib.crc32(tensor.tobytes()):08x}"
     return f"quantlane-crc32:{zlib.crc32(text.encode()):08x}"
 
 
@@ -64,7 +65,7 @@ def main() -> None:
             for name, expected in TENSORS.items():
                 np.testing.assert_array_equal(file.get_tensor(name), expected, name, strict=True)
             stored = file.metadata().get("quantlane.checksum")
-            np.testing.assert_equal(stored, checksum(file) if path == WITH_CHECKSUM else None)
+            np.testing.assert_equal(stored, checksum(path) if path == WITH_CHECKSUM else None)
         print(f"{path.name}: {len(TENSORS)} tensors match")
 
 
