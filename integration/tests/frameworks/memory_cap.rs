@@ -126,9 +126,10 @@ fn models_refuse_when_memory_runs_out() {
             file.linear(cx, "fc").err(),
             file.insert_linear("other", &layer).err(),
             layer.try_to_weights().err(),
-            image.try_into_vec().err(),
             ql::QWeights::from_float(cx, &floats, None, None).err(),
             ql::PackedFilters::new(cx, &filters, &[0], Default::default()).err(),
+            // Last, since it frees the image.
+            image.try_into_vec().err(),
         ];
         drop(ballast);
         saved.expect("saving needs no copy");
