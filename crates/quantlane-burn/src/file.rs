@@ -76,7 +76,7 @@ impl ModelFile {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if `name`, or that of one of its tensors, is taken.
     pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
-        self.0.insert_linear(name, &layer.kernel)
+        self.0.insert_linear(name, &layer.kernel.layer)
     }
 
     /// Adds a convolution layer, with its options.
@@ -84,7 +84,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
-        self.0.insert_conv2d(name, &layer.kernel)
+        self.0.insert_conv2d(name, &layer.kernel.layer)
     }
 
     /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
@@ -92,7 +92,7 @@ impl ModelFile {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if any of those names is taken. None is then added.
     pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
-        self.0.insert_layer_norm(name, &norm.kernel)
+        self.0.insert_layer_norm(name, &norm.kernel.layer)
     }
 
     /// Adds a scale and a zero point, such as those of a residual sum.
@@ -128,7 +128,9 @@ impl ModelFile {
     /// As [`params`](Self::params), and as [`QLinear::from_weights`].
     pub fn linear(&self, name: &str) -> Result<QLinear> {
         let kernel = self.0.linear(&context()?, name)?;
-        Ok(QLinear { kernel })
+        Ok(QLinear {
+            kernel: kernel.into(),
+        })
     }
 
     /// The convolution layer called `name`, with the options that it was saved with.
@@ -137,7 +139,9 @@ impl ModelFile {
     /// As [`params`](Self::params), and as [`QConv2d::from_weights`].
     pub fn conv2d(&self, name: &str) -> Result<QConv2d> {
         let kernel = self.0.conv2d(&context()?, name)?;
-        Ok(QConv2d { kernel })
+        Ok(QConv2d {
+            kernel: kernel.into(),
+        })
     }
 
     /// The layer norm called `name`.
@@ -147,7 +151,9 @@ impl ModelFile {
     /// fit each other.
     pub fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
         let kernel = self.0.layer_norm(&context()?, name)?;
-        Ok(LayerNorm { kernel })
+        Ok(LayerNorm {
+            kernel: kernel.into(),
+        })
     }
 
     /// The parameters called `name`.

@@ -34,6 +34,13 @@
 //! so they and [`quantize`] refuse a tensor that tracks gradients. Call
 //! `set_require_grad(false)` on it first: `detach` leaves a leaf tracked.
 //!
+//! # Records
+//!
+//! A record holds each [`QLinear`], [`QConv2d`] and [`LayerNorm`] as one u8 tensor called `kernel`,
+//! options included, and loads into a module whose layers have the same shapes. If that tensor is
+//! damaged, loading panics, since Burn lets a module return no error there. A [`ModelFile`] gives an
+//! error instead, needs no module to load into, and loads in candle too.
+//!
 //! # Errors
 //!
 //! Bad input is an [`Error`], never a panic. Besides the kinds that it lists, any operation gives:

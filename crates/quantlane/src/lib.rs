@@ -93,6 +93,7 @@ pub use view::{View, ViewMut};
 pub mod adapter {
     pub use crate::error::error;
     pub use crate::file::disk::replace as replace_file;
+    pub use crate::file::storable::Storable;
     pub use crate::layers::{AnyLayer, FloatsOrCodes, with_folded_norm};
     pub use crate::ops::relu::rectify_small;
     pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};

@@ -10,6 +10,7 @@ use quantlane::{
 };
 
 use super::input::LayerInput;
+use super::record::Recorded;
 use super::run::{joined, to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
 use crate::context::context;
@@ -34,12 +35,11 @@ const OP: &str = "QConv2d";
 /// # Ok::<(), quantlane_burn::Error>(())
 /// ```
 ///
-/// It can be a field of a `#[derive(Module)]` struct. It has no parameters, so Burn's records skip
-/// it: save it in a [`ModelFile`](crate::ModelFile).
+/// It can be a field of a `#[derive(Module)]` struct. It has no trainable parameters, and
+/// [Burn's records](crate#records) keep it.
 #[derive(Module, Debug)]
 pub struct QConv2d {
-    #[module(skip)]
-    pub(crate) kernel: quantlane::QConv2d,
+    pub(crate) kernel: Recorded<quantlane::QConv2d>,
 }
 
 impl QConv2d {
@@ -86,7 +86,9 @@ impl QConv2d {
     /// filter, if the groups do not divide the outputs, or if a stride or dilation is 0.
     pub fn from_weights(weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
         let kernel = quantlane::QConv2d::new(&context()?, weights, options)?;
-        Ok(Self { kernel })
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     /// The same weights, with other options.
@@ -95,8 +97,10 @@ impl QConv2d {
     /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        let kernel = self.kernel.with_options(options)?;
-        Ok(Self { kernel })
+        let kernel = self.kernel.layer.with_options(options)?;
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving f32 that is channels-last.
@@ -106,7 +110,7 @@ impl QConv2d {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward(&self, x: impl LayerInput<4>) -> Result<Tensor<4>> {
-        to_floats(&self.kernel, x)
+        to_floats(&self.kernel.layer, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -115,7 +119,7 @@ impl QConv2d {
     /// # Errors
     /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
     pub fn forward_quantized(&self, x: impl LayerInput<4>) -> Result<Quantized<Tensor<4, Int>>> {
-        to_codes(&self.kernel, x)
+        to_codes(&self.kernel.layer, x)
     }
 
     /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
@@ -128,7 +132,7 @@ impl QConv2d {
         x: impl LayerInput<4>,
         residual: impl LayerInput<4>,
     ) -> Result<Tensor<4>> {
-        with_residual(&self.kernel, x, residual, AnyLayer::floats)
+        with_residual(&self.kernel.layer, x, residual, AnyLayer::floats)
     }
 
     /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
@@ -141,8 +145,8 @@ impl QConv2d {
         x: impl LayerInput<4>,
         residual: impl LayerInput<4>,
     ) -> Result<Quantized<Tensor<4, Int>>> {
-        let codes = with_residual(&self.kernel, x, residual, AnyLayer::codes)?;
-        Ok(self.kernel.with_output_params(codes))
+        let codes = with_residual(&self.kernel.layer, x, residual, AnyLayer::codes)?;
+        Ok(self.kernel.layer.with_output_params(codes))
     }
 
     /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
@@ -160,17 +164,17 @@ impl QConv2d {
         output: QParams,
         activation: Activation,
     ) -> Result<Quantized<Tensor<4, Int>>> {
-        joined(&self.kernel, x, residual, (output, activation))
+        joined(&self.kernel.layer, x, residual, (output, activation))
     }
 
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
-        self.kernel.options()
+        self.kernel.layer.options()
     }
 
     /// The stride, padding, dilation and groups.
     pub fn conv_options(&self) -> Conv2dOptions {
-        self.kernel.conv_options()
+        self.kernel.layer.conv_options()
     }
 
     /// The quantized weights, unpacked, with the output channel as axis 0.
@@ -178,7 +182,7 @@ impl QConv2d {
     /// # Panics
     /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
-        self.kernel.to_weights()
+        self.kernel.layer.to_weights()
     }
 
     /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
@@ -186,12 +190,12 @@ impl QConv2d {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.try_to_weights()
+        self.kernel.layer.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.
     pub fn size_in_bytes(&self) -> usize {
-        self.kernel.size_in_bytes()
+        self.kernel.layer.size_in_bytes()
     }
 }
 

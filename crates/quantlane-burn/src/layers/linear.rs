@@ -7,6 +7,7 @@ use quantlane::adapter::{AnyLayer, with_folded_norm};
 use quantlane::{Activation, LayerOptions, QParams, QWeights, Quantized, Result};
 
 use super::input::LayerInput;
+use super::record::Recorded;
 use super::run::{joined, to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
 use crate::context::context;
@@ -30,12 +31,11 @@ const OP: &str = "QLinear";
 /// # Ok::<(), quantlane_burn::Error>(())
 /// ```
 ///
-/// It can be a field of a `#[derive(Module)]` struct. It has no parameters, so Burn's records skip
-/// it: save it in a [`ModelFile`](crate::ModelFile).
+/// It can be a field of a `#[derive(Module)]` struct. It has no trainable parameters, and
+/// [Burn's records](crate#records) keep it.
 #[derive(Module, Debug)]
 pub struct QLinear {
-    #[module(skip)]
-    pub(crate) kernel: quantlane::QLinear,
+    pub(crate) kernel: Recorded<quantlane::QLinear>,
 }
 
 impl QLinear {
@@ -61,8 +61,10 @@ impl QLinear {
     /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
     /// each output channel.
     pub fn from_float_with_norm(linear: &Linear, norm: &BatchNorm) -> Result<Self> {
-        let kernel = with_folded_norm(Self::fold(linear, Some(norm))?.kernel);
-        Ok(Self { kernel })
+        let kernel = with_folded_norm(Self::fold(linear, Some(norm))?.kernel.layer);
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     fn fold(linear: &Linear, norm: Option<&BatchNorm>) -> Result<Self> {
@@ -78,7 +80,9 @@ impl QLinear {
     /// [`Shape`](crate::ErrorKind::Shape) if they have another rank or more than 32,768 inputs.
     pub fn from_weights(weights: &QWeights) -> Result<Self> {
         let kernel = quantlane::QLinear::new(&context()?, weights)?;
-        Ok(Self { kernel })
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     /// The same weights, with other options.
@@ -87,8 +91,10 @@ impl QLinear {
     /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        let kernel = self.kernel.with_options(options)?;
-        Ok(Self { kernel })
+        let kernel = self.kernel.layer.with_options(options)?;
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     /// Runs the layer on `x`, shaped `[.., in]`, giving f32 `[.., out]`.
@@ -98,7 +104,7 @@ impl QLinear {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward<const D: usize>(&self, x: impl LayerInput<D>) -> Result<Tensor<D>> {
-        to_floats(&self.kernel, x)
+        to_floats(&self.kernel.layer, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -110,7 +116,7 @@ impl QLinear {
         &self,
         x: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        to_codes(&self.kernel, x)
+        to_codes(&self.kernel.layer, x)
     }
 
     /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
@@ -123,7 +129,7 @@ impl QLinear {
         x: impl LayerInput<D>,
         residual: impl LayerInput<D>,
     ) -> Result<Tensor<D>> {
-        with_residual(&self.kernel, x, residual, AnyLayer::floats)
+        with_residual(&self.kernel.layer, x, residual, AnyLayer::floats)
     }
 
     /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
@@ -136,8 +142,8 @@ impl QLinear {
         x: impl LayerInput<D>,
         residual: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        let codes = with_residual(&self.kernel, x, residual, AnyLayer::codes)?;
-        Ok(self.kernel.with_output_params(codes))
+        let codes = with_residual(&self.kernel.layer, x, residual, AnyLayer::codes)?;
+        Ok(self.kernel.layer.with_output_params(codes))
     }
 
     /// [`forward_quantized`](Self::forward_quantized), then [`quantized_add`](crate::quantized_add)
@@ -155,12 +161,12 @@ impl QLinear {
         output: QParams,
         activation: Activation,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        joined(&self.kernel, x, residual, (output, activation))
+        joined(&self.kernel.layer, x, residual, (output, activation))
     }
 
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
-        self.kernel.options()
+        self.kernel.layer.options()
     }
 
     /// The quantized weights, unpacked, with the output channel as axis 0.
@@ -168,7 +174,7 @@ impl QLinear {
     /// # Panics
     /// Where [`try_to_weights`](Self::try_to_weights) gives an error.
     pub fn to_weights(&self) -> QWeights {
-        self.kernel.to_weights()
+        self.kernel.layer.to_weights()
     }
 
     /// [`to_weights`](Self::to_weights), for a caller that may run out of memory.
@@ -176,11 +182,11 @@ impl QLinear {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.try_to_weights()
+        self.kernel.layer.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.
     pub fn size_in_bytes(&self) -> usize {
-        self.kernel.size_in_bytes()
+        self.kernel.layer.size_in_bytes()
     }
 }

@@ -4,6 +4,7 @@ mod conv2d;
 mod input;
 mod linear;
 mod norm;
+mod record;
 mod run;
 mod weights;
 

@@ -4,6 +4,7 @@ use burn::module::Module;
 use burn::tensor::Tensor;
 use quantlane::{Result, View};
 
+use super::record::Recorded;
 use super::weights::vector;
 use crate::apply::apply_unary;
 use crate::context::context;
@@ -27,8 +28,7 @@ const OP: &str = "LayerNorm";
 /// ```
 #[derive(Module, Debug)]
 pub struct LayerNorm {
-    #[module(skip)]
-    pub(crate) kernel: quantlane::LayerNorm,
+    pub(crate) kernel: Recorded<quantlane::LayerNorm>,
 }
 
 impl LayerNorm {
@@ -45,7 +45,9 @@ impl LayerNorm {
             .transpose()?;
         let (weight, bias) = (View::from(&weight[..]), bias.as_deref().map(View::from));
         let kernel = quantlane::LayerNorm::new(&context()?, &weight, bias.as_ref(), epsilon)?;
-        Ok(Self { kernel })
+        Ok(Self {
+            kernel: kernel.into(),
+        })
     }
 
     /// Normalizes the last axis of `x`.
@@ -54,12 +56,12 @@ impl LayerNorm {
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
         apply_unary("layer_norm", &["x"], x, |cx, x| {
-            self.kernel.forward(cx, &x.view()?)
+            self.kernel.layer.forward(cx, &x.view()?)
         })
     }
 
     /// The memory that the parameters take.
     pub fn size_in_bytes(&self) -> usize {
-        self.kernel.size_in_bytes()
+        self.kernel.layer.size_in_bytes()
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod disk;
 mod encode;
 mod entries;
 mod schema;
+pub(crate) mod storable;
 
 use std::path::Path;
 use std::{fmt, io};

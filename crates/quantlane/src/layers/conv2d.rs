@@ -149,6 +149,10 @@ impl QConv2d {
         move |x, stages, out| self.packed.run(cx, OP, x, stages, out)
     }
 
+    pub(crate) fn shape(&self) -> [usize; 4] {
+        self.packed.shape
+    }
+
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
         self.scaling.options

@@ -40,7 +40,7 @@ pub struct QLinear {
     packed: Arc<Matrix>,
     pub(super) scaling: Scaling,
     /// See [`with_folded_norm`].
-    folded_norm: bool,
+    pub(crate) folded_norm: bool,
 }
 
 /// Marks `layer` as standing for a framework's linear layer and batch norm. That norm works on
@@ -197,6 +197,10 @@ impl QLinear {
         }
     }
 
+    pub(crate) fn shape(&self) -> [usize; 2] {
+        [self.packed.columns(), self.packed.depth()]
+    }
+
     /// The options in use.
     pub fn options(&self) -> LayerOptions {
         self.scaling.options
@@ -216,8 +220,7 @@ impl QLinear {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        let shape = [self.packed.columns(), self.packed.depth()];
-        Ok(self.scaling.weights(self.packed.unpack(OP)?, &shape))
+        Ok(self.scaling.weights(self.packed.unpack(OP)?, &self.shape()))
     }
 
     /// The memory that the packed weights, scales and bias take.
@@ -229,7 +232,7 @@ impl QLinear {
 impl fmt::Debug for QLinear {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(OP)
-            .field("shape", &[self.packed.columns(), self.packed.depth()])
+            .field("shape", &self.shape())
             .field("options", &self.options())
             .finish()
     }

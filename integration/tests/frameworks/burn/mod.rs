@@ -4,6 +4,7 @@ mod differences;
 mod image;
 mod layers;
 mod particulars;
+mod records;
 
 pub use image::BurnImage;
 

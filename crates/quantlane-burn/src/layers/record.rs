@@ -1,0 +1,129 @@
+//! A packed layer in Burn's records.
+//!
+//! It shows itself to visitors and mappers as one u8 tensor, which holds a model file of that layer.
+//! The tensor is lazy, so only a visitor that reads it pays for the unpacking.
+
+use std::fmt;
+
+use burn::module::{
+    Content, Devices, Module, ModuleDisplay, ModuleDisplayDefault, ModuleMapper, ModuleVisitor,
+    Param, ParamId,
+};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use quantlane::adapter::{Storable, error};
+use quantlane::{ErrorKind, ModelFile, Result};
+
+use crate::context::context;
+
+/// The layer's name in its file.
+const ENTRY: &str = "layer";
+
+/// Room for the file's length, its header and the layer's options. Burn checks a tensor's shape, so
+/// that must depend on the layer's shape alone.
+const SPARE: usize = 4096;
+
+#[derive(Clone)]
+pub(crate) struct Recorded<L> {
+    pub(crate) layer: L,
+    id: ParamId,
+}
+
+impl<L: Storable> From<L> for Recorded<L> {
+    fn from(layer: L) -> Self {
+        let id = ParamId::new();
+        Self { layer, id }
+    }
+}
+
+impl<L: Storable> Recorded<L> {
+    fn param(&self) -> Param<Tensor<1, Int>> {
+        let (layer, len) = (self.layer.clone(), self.layer.tensor_bytes() + SPARE);
+        let init = move |device: &Device, _| {
+            let bytes = encode(&layer, len)
+                .unwrap_or_else(|cause| panic!("cannot record a Quantlane layer: {cause}"));
+            Tensor::from_data(TensorData::new(bytes, [len]), (device, DType::U8))
+        };
+        Param::uninitialized(self.id, init, Device::flex(), false, [len].into())
+    }
+}
+
+/// `len` bytes: the length of the file, the file, and zeros.
+fn encode(layer: &impl Storable, len: usize) -> Result<Vec<u8>> {
+    let mut file = ModelFile::new();
+    layer.insert_into(&mut file, ENTRY)?;
+    let file = file.to_bytes()?;
+    let mut bytes = [&(file.len() as u64).to_le_bytes()[..], &file].concat();
+    assert!(bytes.len() <= len, "one layer's header fits in SPARE");
+    bytes.resize(len, 0);
+    Ok(bytes)
+}
+
+fn decode<L: Storable>(bytes: &[u8]) -> Result<L> {
+    let file = bytes
+        .split_first_chunk()
+        .and_then(|(len, rest)| rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?))
+        .ok_or_else(|| error(ErrorKind::Format, "ModelFile", "its length is damaged"))?;
+    L::take_from(&context()?, &ModelFile::from_bytes(file)?, ENTRY)
+}
+
+impl<L: Storable> Module for Recorded<L> {
+    fn visit<V: ModuleVisitor>(&self, visitor: &mut V) {
+        visitor.visit_int(&self.param());
+    }
+
+    /// Panics if the mapper gives a damaged tensor, since Burn has no way to return an error.
+    fn map<M: ModuleMapper>(self, mapper: &mut M) -> Self {
+        let param = mapper.map_int(self.param());
+        let id = param.id;
+        if !param.is_initialized() {
+            return Self { id, ..self };
+        }
+        let bytes = param.val().into_data().convert::<u8>();
+        match decode(bytes.as_bytes()) {
+            Ok(layer) => Self {
+                layer: self.layer.replaced_by(layer),
+                id,
+            },
+            Err(cause) => panic!("cannot load a Quantlane layer from its record: {cause}"),
+        }
+    }
+
+    // The layer stays on the CPU, and has no training mode.
+    fn collect_devices(&self, devices: Devices) -> Devices {
+        devices
+    }
+
+    fn fork(self, _: &Device) -> Self {
+        self
+    }
+
+    fn to_device(self, _: &Device) -> Self {
+        self
+    }
+
+    fn materialize(self) -> Self {
+        self
+    }
+
+    fn train(self) -> Self {
+        self
+    }
+
+    fn valid(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl<L: Storable> fmt::Debug for Recorded<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.layer.fmt(f)
+    }
+}
+
+impl<L: Storable> ModuleDisplayDefault for Recorded<L> {
+    fn content(&self, content: Content) -> Option<Content> {
+        content.add_formatted(&format!("{self:?}")).optional()
+    }
+}
+
+impl<L: Storable> ModuleDisplay for Recorded<L> {}

@@ -1,0 +1,78 @@
+//! Any layer in and out of a file, for an adapter whose framework has records of its own.
+
+use std::fmt::Debug;
+
+use super::ModelFile;
+use crate::context::Context;
+use crate::error::Result;
+use crate::layers::{LayerNorm, QConv2d, QLinear};
+
+/// [`QLinear`], [`QConv2d`] or [`LayerNorm`].
+pub trait Storable: Clone + Debug + Send + Sync + 'static {
+    /// The bytes of its weights, scales and bias in a file.
+    fn tensor_bytes(&self) -> usize;
+
+    /// Adds it to `file`.
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()>;
+
+    /// Makes it from `file`.
+    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self>;
+
+    /// `stored`, with what this layer knows and a file does not.
+    #[must_use]
+    fn replaced_by(self, stored: Self) -> Self {
+        stored
+    }
+}
+
+/// A byte for each weight, and two floats for each output channel.
+fn layer_bytes(shape: &[usize]) -> usize {
+    shape.iter().product::<usize>() + shape[0] * size_of::<[f32; 2]>()
+}
+
+impl Storable for QLinear {
+    fn tensor_bytes(&self) -> usize {
+        layer_bytes(&self.shape())
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_linear(name, self)
+    }
+
+    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.linear(cx, name)
+    }
+
+    fn replaced_by(self, mut stored: Self) -> Self {
+        stored.folded_norm = self.folded_norm;
+        stored
+    }
+}
+
+impl Storable for QConv2d {
+    fn tensor_bytes(&self) -> usize {
+        layer_bytes(&self.shape())
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_conv2d(name, self)
+    }
+
+    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.conv2d(cx, name)
+    }
+}
+
+impl Storable for LayerNorm {
+    fn tensor_bytes(&self) -> usize {
+        self.parameters().weight.len() * size_of::<[f32; 2]>()
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_layer_norm(name, self)
+    }
+
+    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.layer_norm(cx, name)
+    }
+}
