@@ -120,13 +120,8 @@ unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresse
 
     // SAFETY: a short run is read from its padded copy, and only `len` results are stored. In a
     // longer one, no block starts after `len - BLOCK`. Each borrow of the inputs ends before the
-    // next store.
+    // next store, and an edge is read only if it was written.
     unsafe {
-        macro_rules! block {
-            ($at:expr) => {
-                kernel.apply(simd, &*a.add($at).cast(), &*b.add($at).cast())
-            };
-        }
         if len < BLOCK {
             let (short_a, short_b) = padded.write(std::mem::zeroed());
             short_a.as_mut_ptr().copy_from_nonoverlapping(a, len);
@@ -136,26 +131,34 @@ unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresse
         // The last block overlaps its neighbour. It is computed first and stored last, so that in
         // place it sees only the original input.
         let last = len.saturating_sub(BLOCK);
-        let tail = block!(last);
-        if len < BLOCK {
-            return out.copy_from_nonoverlapping(tail.as_ptr(), len);
-        }
         // So does the first, which lets the rest store whole cache lines.
         let first = if len > 4 * BLOCK {
             out.align_offset(64).min(BLOCK)
         } else {
             0
         };
-        let head = if first > 0 { Some(block!(0)) } else { None };
-        let mut at = first;
-        while at < last {
-            out.add(at).cast::<Block<K::Out>>().write(block!(at));
-            at += BLOCK;
+        let mut edges = MaybeUninit::<[Block<K::Out>; 2]>::uninit();
+        let [tail, head] = [0, BLOCK].map(|at| edges.as_mut_ptr().cast::<K::Out>().add(at));
+        // One loop serves all three, so that the kernel is compiled once.
+        let parts = [
+            (last, last + 1, tail),
+            (0, first.min(1), head),
+            (first, last, out.add(first)),
+        ];
+        for (mut at, end, mut to) in parts {
+            while at < end {
+                let block = kernel.apply(simd, &*a.add(at).cast(), &*b.add(at).cast());
+                to.cast::<Block<K::Out>>().write(block);
+                (at, to) = (at + BLOCK, to.add(BLOCK));
+            }
         }
-        if let Some(head) = head {
-            out.cast::<Block<K::Out>>().write(head);
+        if len < BLOCK {
+            return out.copy_from_nonoverlapping(tail, len);
         }
-        out.add(last).cast::<Block<K::Out>>().write(tail);
+        if first > 0 {
+            out.copy_from_nonoverlapping(head, BLOCK);
+        }
+        out.add(last).copy_from_nonoverlapping(tail, BLOCK);
     }
 }
 

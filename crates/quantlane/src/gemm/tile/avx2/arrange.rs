@@ -1,9 +1,10 @@
 //! Searches one window of weights for an order and signs that [`grouping`](super::grouping) can use.
 
+use fearless_simd::Avx2;
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x32, i16x16};
 
-use crate::simd::{LANES, Level, dispatch, four};
+use crate::simd::{LANES, dispatch, four};
 
 /// The rows that one 128-bit lane of a shuffle can reorder.
 pub(super) const WINDOW: usize = 16;
@@ -19,11 +20,11 @@ pub(super) type Arrangement = ([u8; WINDOW], u16);
 
 /// Arranges `window` so that the first `fours` of its two halves have safe fours, and the rest
 /// safe pairs. See [`Grouping::fours`](super::grouping::Grouping::fours).
-pub(super) fn arrange(level: Level, window: &Window, fours: usize) -> Arrangement {
+pub(super) fn arrange(token: Avx2, window: &Window, fours: usize) -> Arrangement {
     if fours == 0 {
-        return in_pairs(dispatch!(level, simd => partners(simd, window)));
+        return in_pairs(dispatch!(@with token, simd => partners(simd, window)));
     }
-    dispatch!(level, simd => Search::new(window, fours).run(simd))
+    dispatch!(@with token, simd => Search::new(window, fours).run(simd))
 }
 
 /// A local search, which swaps rows out of an unsafe group until none is left.

@@ -18,7 +18,7 @@
 //! goes to another tile.
 
 use super::arrange::{Arrangement, NEGATED, WINDOW, WeightRow, Window, arrange, members};
-use crate::simd::{LANES, Level};
+use crate::simd::LANES;
 
 /// The rows that one shuffle reorders: two windows.
 pub(super) const CHUNK: usize = 2 * WINDOW;
@@ -46,14 +46,14 @@ pub(super) struct Spill {
 
 impl Grouping {
     /// Packs one panel's rows, a whole number of chunks.
-    pub(super) fn pack(level: Level, rows: &[WeightRow], packed: &mut [u8]) -> Self {
+    pub(super) fn pack(simd: fearless_simd::Avx2, rows: &[WeightRow], packed: &mut [u8]) -> Self {
         let windows = rows.as_chunks::<WINDOW>().0;
         let mut arrangements = Vec::with_capacity(windows.len());
         let mut succeeds = |&fours: &usize| {
             let mut spills = 0;
             arrangements.clear();
             windows.iter().enumerate().all(|(done, window)| {
-                arrangements.push(arrange(level, window, fours));
+                arrangements.push(arrange(simd, window, fours));
                 spills += arrangements[done].1.count_ones() as usize;
                 // A half in fours saves two instructions a window, and a spill costs over six. Give
                 // up early on a panel that is clearly losing, since failed searches are the slow ones.

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::gemm::sweep::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
 use crate::simd::target::Target;
 use crate::simd::target::x86::Haswell;
-use crate::simd::{Ints, unroll};
+use crate::simd::{Ints, Level, unroll};
 use crate::view::View;
 use grouping::{CHUNK, CHUNK_BYTES, Grouping};
 
@@ -49,7 +49,10 @@ impl Tile for Grouped {
     }
 
     fn pack(cx: &Context, plain: &[i8], _: usize, packed: &mut [u8]) -> Result<Grouping> {
-        Ok(Grouping::pack(cx.level(), plain.as_chunks().0, packed))
+        let Level::Avx2(simd) = cx.level() else {
+            unreachable!("only a context for AVX2 packs for this tile");
+        };
+        Ok(Grouping::pack(simd, plain.as_chunks().0, packed))
     }
 
     fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
