@@ -44,6 +44,7 @@ mod isa;
 mod join;
 mod layers;
 mod layout;
+mod model;
 mod normalize;
 mod ops;
 mod quantized;
@@ -64,7 +65,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
-pub use layers::{BatchNorm, LayerInput, LayerNorm, LayerOptions, QConv2d, QLinear, QWeights};
+pub use layers::{
+    BatchNorm, LayerInput, LayerNorm, LayerOptions, QConv2d, QLinear, QWeights, WeightMethod,
+};
+pub use model::{LayerReport, Outliers, Progress, Recipe, Report, Rounding, Step};
 pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::interleave::{
@@ -95,6 +99,11 @@ pub mod adapter {
     pub use crate::file::disk::replace as replace_file;
     pub use crate::file::storable::Storable;
     pub use crate::layers::{AnyLayer, FloatsOrCodes, with_folded_norm};
+    pub use crate::model::{
+        Assembly, Builtin, Data, Images, Kernel, Kind, Layer, Parameters, Spec, State, Steps,
+        Value, Work, exact_floats,
+    };
+    pub use crate::ops::attention::check_attention;
     pub use crate::ops::relu::rectify_small;
     pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};
     pub use crate::to_vec::to_vec;

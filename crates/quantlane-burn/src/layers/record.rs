@@ -25,7 +25,7 @@ const SPARE: usize = 4096;
 #[derive(Clone)]
 pub(crate) struct Recorded<L> {
     pub(crate) layer: L,
-    id: ParamId,
+    pub(crate) id: ParamId,
 }
 
 impl<L: Storable> From<L> for Recorded<L> {
@@ -58,12 +58,12 @@ fn encode(layer: &impl Storable, len: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode<L: Storable>(bytes: &[u8]) -> Result<L> {
+fn decode<L: Storable>(old: &L, bytes: &[u8]) -> Result<L> {
     let file = bytes
         .split_first_chunk()
         .and_then(|(len, rest)| rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?))
         .ok_or_else(|| error(ErrorKind::Format, "ModelFile", "its length is damaged"))?;
-    L::take_from(&context()?, &ModelFile::from_bytes(file)?, ENTRY)
+    old.replaced_from(&context()?, &ModelFile::from_bytes(file)?, ENTRY)
 }
 
 impl<L: Storable> Module for Recorded<L> {
@@ -79,11 +79,8 @@ impl<L: Storable> Module for Recorded<L> {
             return Self { id, ..self };
         }
         let bytes = param.val().into_data().convert::<u8>();
-        match decode(bytes.as_bytes()) {
-            Ok(layer) => Self {
-                layer: self.layer.replaced_by(layer),
-                id,
-            },
+        match decode(&self.layer, bytes.as_bytes()) {
+            Ok(layer) => Self { layer, id },
             Err(cause) => panic!("cannot load a Quantlane layer from its record: {cause}"),
         }
     }

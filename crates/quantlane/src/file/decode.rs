@@ -11,12 +11,14 @@ use serde_json::Value;
 
 use super::checksum::Checksum;
 use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
-use super::schema::{self, Description, Encoding, Function, Manifest};
+use super::schema::{self, Description, Encoding, Function, Manifest, Treatment};
 use crate::activation::Activation;
 use crate::buffer::zeroed;
 use crate::conv::window::Conv2dOptions;
 use crate::element::Element;
 use crate::error::{Error, Result, bail, io_error};
+use crate::gemm::check_depth;
+use crate::input::Rotation;
 use crate::layers::{LayerOptions, QWeights};
 use crate::quantized::{QParams, is_scale};
 
@@ -156,7 +158,15 @@ impl<'a> Tensors<'a> {
             Description::Linear {
                 weights,
                 activation,
-            } => Entry::Linear(self.layer(name, 2, weights, activation)?),
+                outliers,
+            } => {
+                let mut layer = self.layer(name, 2, weights, activation)?;
+                let inputs = layer.weights.shape()[1];
+                layer.weights.rotation = outliers
+                    .map(|treatment| self.rotation(name, inputs, treatment))
+                    .transpose()?;
+                Entry::Linear(layer)
+            }
             Description::Conv2d {
                 weights,
                 activation,
@@ -226,6 +236,21 @@ impl<'a> Tensors<'a> {
             output: self.optional_params(name, schema::OUTPUT)?,
         };
         Ok(StoredLayer { weights, options })
+    }
+
+    fn rotation(&mut self, name: &str, inputs: usize, treatment: Treatment) -> Result<Rotation> {
+        // Before the rotation is allocated, which takes four bytes for each of the file's.
+        check_depth(OP, inputs).map_err(|cause| {
+            malformed(format_args!(
+                "entry `{name}` is unusable: {}",
+                cause.message()
+            ))
+        })?;
+        let factors = match treatment {
+            Treatment::Rotated => None,
+            Treatment::Smoothed => Some(self.floats(name, schema::FACTORS, &[inputs], SCALE)?),
+        };
+        Rotation::new(OP, inputs, factors.as_deref())
     }
 
     fn optional_params(&mut self, name: &str, suffixes: [&str; 2]) -> Result<Option<QParams>> {

@@ -10,9 +10,10 @@ use serde::Serialize;
 
 use super::checksum::{self, Checksum};
 use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
-use super::schema::{self, Description, Encoding, Function, Manifest};
+use super::schema::{self, Description, Encoding, Function, Manifest, Treatment};
 use crate::activation::Activation;
 use crate::error::{Result, bail};
+use crate::input::Rotation;
 use crate::quantized::{CodeType, QParams};
 
 /// safetensors' own writer orders several metadata keys differently from run to run.
@@ -98,6 +99,8 @@ impl<'a> EntryTensors<'a> {
             Entry::Linear(layer) => Description::Linear {
                 weights: Encoding::I8,
                 activation: parts.layer(layer),
+                outliers: (layer.weights.rotation.as_ref())
+                    .map(|rotation| parts.rotation(rotation)),
             },
             Entry::Conv2d(layer, window) => Description::Conv2d {
                 weights: Encoding::I8,
@@ -150,6 +153,14 @@ impl<'a> EntryTensors<'a> {
                 Function::LeakyRelu
             }
         }
+    }
+
+    fn rotation(&mut self, rotation: &'a Rotation) -> Treatment {
+        let Some(factors) = rotation.factors() else {
+            return Treatment::Rotated;
+        };
+        self.floats(schema::FACTORS, &[factors.len()], factors);
+        Treatment::Smoothed
     }
 
     fn params(&mut self, [scale, zero_point]: [&'static str; 2], params: QParams) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use super::schema::{self, Kind};
 use crate::array::Array;
@@ -44,39 +45,66 @@ impl Entry {
             Self::Text(_) => Kind::Text,
         }
     }
+
+    /// The tensor names that it uses or reserves, if it is called `name`.
+    fn tensor_names(&self, name: &str) -> Vec<String> {
+        let mut names = self.kind().tensor_names(name);
+        // Other layers leave this one free, since a file may already have an entry of that name.
+        if let Self::Linear(layer) = self
+            && layer
+                .weights
+                .rotation
+                .as_ref()
+                .is_some_and(|rotation| rotation.factors().is_some())
+        {
+            names.push(format!("{name}{}", schema::FACTORS));
+        }
+        names
+    }
 }
 
+/// Clones share the entries.
 #[derive(Clone, Default)]
 pub(super) struct Entries {
-    by_name: BTreeMap<String, Entry>,
+    by_name: BTreeMap<String, Arc<Entry>>,
     /// The tensor names that the entries use or reserve.
     taken: BTreeSet<String>,
 }
 
 impl Entries {
     pub(super) fn get(&self, name: &str) -> Option<&Entry> {
-        self.by_name.get(name)
+        self.by_name.get(name).map(Arc::as_ref)
     }
 
     /// The entries, sorted by name.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &Entry)> {
-        self.by_name.iter()
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&String, &Entry)> {
+        self.by_name.iter().map(|(name, entry)| (name, &**entry))
     }
 
     pub(super) fn insert(&mut self, name: &str, entry: Entry) -> Result<()> {
-        self.check_free(name, entry.kind())?;
-        self.taken.extend(entry.kind().tensor_names(name));
-        self.by_name.insert(name.to_owned(), entry);
+        let tensors = entry.tensor_names(name);
+        self.check_free(name, &tensors)?;
+        self.taken.extend(tensors);
+        self.by_name.insert(name.to_owned(), Arc::new(entry));
         Ok(())
     }
 
-    /// Whether [`insert`](Self::insert) would take an entry of `kind` called `name`.
-    pub(super) fn check_free(&self, name: &str, kind: Kind) -> Result<()> {
+    pub(super) fn remove(&mut self, name: &str) -> Option<Arc<Entry>> {
+        let entry = self.by_name.remove(name)?;
+        for tensor in entry.tensor_names(name) {
+            self.taken.remove(&tensor);
+        }
+        Some(entry)
+    }
+
+    /// Whether [`insert`](Self::insert) would take an entry called `name` that has `tensors`.
+    pub(super) fn check_free(&self, name: &str, tensors: &[String]) -> Result<()> {
         if self.by_name.contains_key(name) {
             bail!(Argument, OP, "there is already an entry `{name}`");
         }
-        let is_taken = |tensor: &String| self.taken.contains(tensor) || tensor == schema::RESERVED;
-        if let Some(tensor) = kind.tensor_names(name).into_iter().find(is_taken) {
+        let is_taken =
+            |tensor: &&String| self.taken.contains(*tensor) || *tensor == schema::RESERVED;
+        if let Some(tensor) = tensors.iter().find(is_taken) {
             bail!(
                 Argument,
                 OP,

@@ -9,13 +9,15 @@ mod schema;
 pub(crate) mod storable;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::array::Array;
 use crate::buffer::reserved;
 use crate::context::Context;
 use crate::error::{Error, Result, io_error};
-use crate::layers::{LayerNorm, QConv2d, QLinear};
+use crate::layers::{LayerNorm, QConv2d, QLinear, QWeights};
+use crate::layout::Layout;
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
 use crate::view::View;
@@ -26,7 +28,7 @@ use schema::Kind;
 ///
 /// Nothing in the file is specific to a CPU or a framework, and the same content always gives the
 /// same bytes. A layer called `fc` is stored as the tensors `fc.weight`, `fc.weight_scale`,
-/// `fc.bias` and so on, and no other entry may take those names.
+/// `fc.bias` and so on, and no other entry may take those names. Clones share their entries.
 ///
 /// ```
 /// use quantlane::{Context, ModelFile, QLinear, QWeights};
@@ -151,7 +153,7 @@ impl ModelFile {
     pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
         let (names, norm) = (layer_norm_names(name), norm.parameters());
         for name in &names {
-            self.entries.check_free(name, Kind::Tensor)?;
+            self.entries.check_free(name, std::slice::from_ref(name))?;
         }
         let vector = |values: &[f32]| {
             let copy = to_vec(&Context::PORTABLE, OP, &values.into())?;
@@ -279,12 +281,44 @@ impl ModelFile {
         self.entries.get(name).is_some()
     }
 
+    /// Drops the entry called `name`, and says whether there was one.
+    pub fn remove(&mut self, name: &str) -> bool {
+        self.entries.remove(name).is_some()
+    }
+
     /// The names of the entries, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|(name, _)| name.as_str())
     }
 
-    fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
+    /// The number of entries.
+    pub(crate) fn len(&self) -> usize {
+        self.entries.iter().len()
+    }
+
+    /// Removes the tensor called `name`. It is copied only if a clone of the file shares it.
+    pub(crate) fn take_tensor(&mut self, name: &str) -> Result<Array<f32>> {
+        self.stored_tensor(name)?;
+        let mut entry = self.entries.remove(name).expect("it was just found");
+        if let Some(Entry::Tensor(tensor)) = Arc::get_mut(&mut entry) {
+            let empty = Array::from_parts(Vec::new(), Layout::vector(0));
+            return Ok(std::mem::replace(tensor, empty));
+        }
+        let Entry::Tensor(tensor) = &*entry else {
+            unreachable!("`{name}` was just found to be a tensor");
+        };
+        tensor.try_clone(OP)
+    }
+
+    /// The weights of the linear or convolution layer called `name`.
+    pub(crate) fn stored_weights(&self, name: &str) -> Option<&QWeights> {
+        match self.entries.get(name)? {
+            Entry::Linear(layer) | Entry::Conv2d(layer, _) => Some(&layer.weights),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
         match self.entries.get(name) {
             Some(Entry::Tensor(tensor)) => Ok(tensor),
             _ => Err(self.entries.lacks(name, Kind::Tensor)),

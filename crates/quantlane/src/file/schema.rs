@@ -22,6 +22,7 @@ pub(super) const WEIGHT_SCALE: &str = ".weight_scale";
 pub(super) const BIAS: &str = ".bias";
 /// A tensor, because JSON parsers do not all give a float back bit for bit.
 pub(super) const SLOPE: &str = ".activation_slope";
+pub(super) const FACTORS: &str = ".input_factors";
 pub(super) const INPUT: [&str; 2] = [".input_scale", ".input_zero_point"];
 pub(super) const OUTPUT: [&str; 2] = [".output_scale", ".output_zero_point"];
 pub(super) const PARAMS: [&str; 2] = [".scale", ".zero_point"];
@@ -44,6 +45,8 @@ pub(super) enum Description {
     Linear {
         weights: Encoding,
         activation: Function,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        outliers: Option<Treatment>,
     },
     Conv2d {
         weights: Encoding,
@@ -63,6 +66,15 @@ pub(super) enum Description {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Encoding {
     I8,
+}
+
+/// What a linear layer does to its input before it quantizes it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Treatment {
+    Rotated,
+    /// Multiplied by the tensor [`FACTORS`], then rotated.
+    Smoothed,
 }
 
 /// An [`Activation`](crate::Activation) without its parameter.

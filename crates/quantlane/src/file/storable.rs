@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::layers::{LayerNorm, QConv2d, QLinear};
 
-/// [`QLinear`], [`QConv2d`] or [`LayerNorm`].
+/// A layer that a file can hold.
 pub trait Storable: Clone + Debug + Send + Sync + 'static {
     /// The bytes of its weights, scales and bias in a file.
     fn tensor_bytes(&self) -> usize;
@@ -15,14 +15,8 @@ pub trait Storable: Clone + Debug + Send + Sync + 'static {
     /// Adds it to `file`.
     fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()>;
 
-    /// Makes it from `file`.
-    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self>;
-
-    /// `stored`, with what this layer knows and a file does not.
-    #[must_use]
-    fn replaced_by(self, stored: Self) -> Self {
-        stored
-    }
+    /// The layer of its kind in `file`, with what this one knows and a file does not.
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self>;
 }
 
 /// A byte for each weight, and two floats for each output channel.
@@ -32,20 +26,17 @@ fn layer_bytes(shape: &[usize]) -> usize {
 
 impl Storable for QLinear {
     fn tensor_bytes(&self) -> usize {
-        layer_bytes(&self.shape())
+        layer_bytes(&self.shape()) + self.input_factors().map_or(0, size_of_val)
     }
 
     fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
         file.insert_linear(name, self)
     }
 
-    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
-        file.linear(cx, name)
-    }
-
-    fn replaced_by(self, mut stored: Self) -> Self {
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        let mut stored = file.linear(cx, name)?;
         stored.folded_norm = self.folded_norm;
-        stored
+        Ok(stored)
     }
 }
 
@@ -58,7 +49,7 @@ impl Storable for QConv2d {
         file.insert_conv2d(name, self)
     }
 
-    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
         file.conv2d(cx, name)
     }
 }
@@ -72,7 +63,7 @@ impl Storable for LayerNorm {
         file.insert_layer_norm(name, self)
     }
 
-    fn take_from(cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
         file.layer_norm(cx, name)
     }
 }

@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::context::Context;
 use crate::convert;
 use crate::error::Result;
-use crate::input::{Activations, Coding, Input, quantize_rows};
+use crate::input::{Activations, Coding, Input, Rotation, quantize_rows, rows_together};
 use crate::layout::{Layout, RowMap};
 use crate::quantized::Granularity;
 use crate::simd::BLOCK;
@@ -43,6 +43,7 @@ pub(crate) struct Staged {
     sums: Vec<i32>,
     room: Buffer<u8>,
     floats: Buffer<f32>,
+    rotated: Buffer<f32>,
 }
 
 impl Staged {
@@ -100,17 +101,19 @@ impl Staged {
 pub(super) struct MatrixRows<'a> {
     op: &'static str,
     input: Input<'a>,
+    rotation: Option<&'a Rotation>,
     rows: RowMap,
     depth: usize,
     step: isize,
 }
 
 impl<'a> MatrixRows<'a> {
-    pub(super) fn new(op: &'static str, Activations { input, layout }: Activations<'a>) -> Self {
-        let last = layout.rank() - 1;
+    pub(super) fn new(op: &'static str, x: Activations<'a>) -> Self {
+        let (layout, last) = (x.layout, x.layout.rank() - 1);
         Self {
             op,
-            input,
+            input: x.input,
+            rotation: x.rotation,
             rows: RowMap::new(layout, last),
             depth: layout.shape[last],
             step: layout.strides[last],
@@ -152,7 +155,18 @@ impl<'a> MatrixRows<'a> {
                 }
                 staged.codings.resize(first + from.shape[0], Coding::NAN);
                 let codings = &mut staged.codings[first..];
-                quantize_rows(cx.level(), values, self.depth, (codes, pitch), codings);
+                let rows = rows_together(self.depth).min(from.shape[0]);
+                let room = self.rotation.map_or(0, Rotation::padded_depth) * rows;
+                staged.rotated.grow(op, room)?;
+                let rotation = self.rotation.zip(Some(&mut staged.rotated[..]));
+                quantize_rows(
+                    cx.level(),
+                    values,
+                    self.depth,
+                    rotation,
+                    (codes, pitch),
+                    codings,
+                );
                 Ok(())
             }
         }

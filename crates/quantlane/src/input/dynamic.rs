@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
-use super::Coding;
+use super::{Coding, Rotation};
 use crate::quantized::QParams;
 use crate::simd::{
     BLOCK, Byte, Divisor, Floats, Ints, LANES, Level, dispatch, four, load, partial, round_to_i32,
@@ -66,27 +66,46 @@ impl Extent {
     }
 }
 
+/// How many rows of `depth` floats are quantized together.
+///
+/// A row's coding takes a long chain of scalar steps. Those of a few rows overlap, and the rows are
+/// still in the L1 cache for their second pass.
+pub(crate) fn rows_together(depth: usize) -> usize {
+    (4096 / depth).clamp(1, 8)
+}
+
 /// Quantizes each of some rows over its own range. Row `i` is `depth` floats from
 /// `first + i * step`, and goes to the `i`th `pitch` bytes of `codes`, which has a [`BLOCK`] to spare.
+///
+/// A rotation comes first, with room for [`rows_together`] of its padded rows.
 pub(crate) fn quantize_rows(
     level: Level,
     (values, first, step): (&[f32], usize, isize),
     depth: usize,
+    mut rotation: Option<(&Rotation, &mut [f32])>,
     (codes, pitch): (&mut [u8], usize),
     codings: &mut [Coding],
 ) {
-    // A row's coding takes a long chain of scalar steps. Those of a few rows overlap, and the rows
-    // are still in the L1 cache for their second pass.
-    let together = (4096 / depth).clamp(1, 8);
-    let row = |i: usize| &values[first.wrapping_add_signed(i as isize * step)..][..depth];
+    let together = rows_together(depth);
+    let row = |first: usize, step: isize, i: usize| first.wrapping_add_signed(i as isize * step);
     dispatch!(level, simd => {
         for (group, codings) in codings.chunks_mut(together).enumerate() {
-            let first = group * together;
+            let codes = &mut codes[group * together * pitch..];
+            let (mut values, mut first, mut step) = (values, row(first, step, group * together), step);
+            if let Some((rotation, room)) = &mut rotation {
+                let padded = rotation.padded_depth();
+                for i in 0..codings.len() {
+                    let row = &values[row(first, step, i)..][..depth];
+                    rotation.apply(level, row, &mut room[i * padded..]);
+                }
+                (values, first, step) = (room, 0, padded as isize);
+            }
+            let row = |i: usize| &values[row(first, step, i)..][..depth];
             for (i, coding) in codings.iter_mut().enumerate() {
-                *coding = Extent::of(simd, row(first + i)).params().map_or(Coding::NAN, Coding::from);
+                *coding = Extent::of(simd, row(i)).params().map_or(Coding::NAN, Coding::from);
             }
             for (i, &coding) in codings.iter().enumerate() {
-                quantize(simd, row(first + i), coding, &mut codes[(first + i) * pitch..]);
+                quantize(simd, row(i), coding, &mut codes[i * pitch..]);
             }
         }
     });

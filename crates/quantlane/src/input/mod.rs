@@ -2,9 +2,11 @@
 
 mod dynamic;
 mod image;
+mod rotation;
 
-pub(crate) use dynamic::quantize_rows;
+pub(crate) use dynamic::{quantize_rows, rows_together};
 pub(crate) use image::{Images, Stack};
+pub(crate) use rotation::Rotation;
 
 use crate::element::DType;
 use crate::error::Result;
@@ -51,27 +53,38 @@ pub(crate) enum Input<'a> {
 pub(crate) struct Activations<'a> {
     pub(crate) input: Input<'a>,
     pub(crate) layout: &'a Layout,
+    /// What the weights expect of each row. Only for a matrix's [`Input::Dynamic`].
+    pub(crate) rotation: Option<&'a Rotation>,
 }
 
 impl<'a> Activations<'a> {
+    fn new(input: Input<'a>, layout: &'a Layout) -> Self {
+        let rotation = None;
+        Self {
+            input,
+            layout,
+            rotation,
+        }
+    }
+
     /// Codes for an integer product, which has no scale.
     pub(crate) fn integer(x: &'a View<u8>, zero: u8) -> Self {
         let ((codes, layout), zero) = (x.parts(), zero.into());
         let input = Input::Codes(codes, Coding { scale: 1.0, zero });
-        Self { input, layout }
+        Self::new(input, layout)
     }
 
     pub(crate) fn quantized(op: &'static str, x: &'a Quantized<View<u8>>) -> Result<Self> {
         x.params.code_type().check(op, "x", DType::U8)?;
         let (codes, layout) = x.codes.parts();
         let input = Input::Codes(codes, x.params.into());
-        Ok(Self { input, layout })
+        Ok(Self::new(input, layout))
     }
 
     /// Floats, quantized with `params` or else dynamically.
     pub(crate) fn floats(x: &'a View<f32>, params: Option<QParams>) -> Self {
         let (data, layout) = x.parts();
         let input = params.map_or(Input::Dynamic(data), |params| Input::Static(data, params));
-        Self { input, layout }
+        Self::new(input, layout)
     }
 }

@@ -83,8 +83,10 @@ impl QLinear {
     /// The same weights, with other options.
     ///
     /// # Errors
-    /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
-    /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    /// - [`DType`](crate::ErrorKind::DType) if parameters are not for u8.
+    /// - [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
+    /// - [`Quantization`](crate::ErrorKind::Quantization) for input parameters, if the weights are
+    ///   [rotated](crate::WeightMethod::Rotated).
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
         Ok(Self {
             scaling: self.scaling.with_options(options)?,
@@ -199,6 +201,11 @@ impl QLinear {
 
     pub(crate) fn shape(&self) -> [usize; 2] {
         [self.packed.columns(), self.packed.depth()]
+    }
+
+    /// What smoothing multiplies each input by.
+    pub(crate) fn input_factors(&self) -> Option<&[f32]> {
+        self.scaling.rotation.as_ref()?.factors()
     }
 
     /// The options in use.

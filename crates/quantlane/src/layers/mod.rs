@@ -6,6 +6,7 @@ mod input;
 mod linear;
 mod norm;
 mod options;
+mod rounding;
 mod scaling;
 mod weights;
 
@@ -15,4 +16,4 @@ pub use input::LayerInput;
 pub use linear::{QLinear, with_folded_norm};
 pub use norm::LayerNorm;
 pub use options::LayerOptions;
-pub use weights::{BatchNorm, QWeights};
+pub use weights::{BatchNorm, QWeights, WeightMethod};

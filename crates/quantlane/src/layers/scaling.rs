@@ -10,7 +10,7 @@ use crate::array::Array;
 use crate::element::{DType, Element};
 use crate::error::{Result, bail};
 use crate::gemm::{Affine, Merge, Stages};
-use crate::input::Activations;
+use crate::input::{Activations, Rotation};
 use crate::join::Join;
 use crate::quantized::{QParams, Quantized};
 use crate::simd::LANES;
@@ -28,6 +28,7 @@ pub(super) struct Scaling {
     bias: Arc<[f32]>,
     largest_product: f32,
     largest_bias: f32,
+    pub(super) rotation: Option<Rotation>,
     pub(super) options: LayerOptions,
 }
 
@@ -42,11 +43,19 @@ impl Scaling {
             bias: pad(&weights.bias),
             largest_product: (depth * 255 * 128) as f32 * largest(&weights.scales),
             largest_bias: largest(&weights.bias),
+            rotation: weights.rotation.clone(),
             options: LayerOptions::new(),
         }
     }
 
     pub(super) fn with_options(self, options: LayerOptions) -> Result<Self> {
+        if self.rotation.is_some() && options.input.is_some() {
+            bail!(
+                Quantization,
+                self.op,
+                "rotated weights take no input parameters"
+            );
+        }
         Ok(Self {
             options: options.check(self.op)?,
             ..self
@@ -59,11 +68,13 @@ impl Scaling {
             shape: shape.to_vec(),
             scales: self.scales[..shape[0]].to_vec(),
             bias: self.bias[..shape[0]].to_vec(),
+            rotation: self.rotation.clone(),
         }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.scales) + size_of_val(&*self.bias)
+        let rotation = self.rotation.as_ref().map_or(0, Rotation::bytes);
+        size_of_val(&*self.scales) + size_of_val(&*self.bias) + rotation
     }
 
     pub(super) fn floats(
@@ -136,8 +147,14 @@ impl Scaling {
         run: Runner,
     ) -> Result<Array<T>> {
         let x = match x {
+            Either::Codes(_) if self.rotation.is_some() => {
+                bail!(DType, self.op, "x is codes, but rotated weights take f32")
+            }
             Either::Codes(x) => Activations::quantized(self.op, x)?,
-            Either::Float(x) => Activations::floats(x, self.options.input),
+            Either::Float(x) => Activations {
+                rotation: self.rotation.as_ref(),
+                ..Activations::floats(x, self.options.input)
+            },
         };
         let stages = Stages {
             affine: Some(Affine {

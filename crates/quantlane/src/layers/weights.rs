@@ -1,8 +1,10 @@
 //! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
 
+use super::rounding::round_window;
 use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
+use crate::input::Rotation;
 use crate::ops::quantize::quantize_into;
 use crate::quantized::{AxisQParams, QParams, is_scale};
 use crate::simd::LANES;
@@ -52,6 +54,22 @@ impl<'a> BatchNorm<'a> {
         )
     }
 
+    /// Folds it into the row-major `weights` and the `bias` of the layer before it. The steps are
+    /// those of the frameworks' own folding, in f32, so a layer quantizes alike before and after.
+    pub(crate) fn fold_singly(&self, weights: &mut [f32], bias: &mut [f32]) -> Result<()> {
+        self.check(bias.len())?;
+        let rows = weights.chunks_mut((weights.len() / bias.len().max(1)).max(1));
+        for (i, (row, bias)) in rows.zip(bias).enumerate() {
+            let (gamma, beta) = self
+                .affine
+                .map_or((1.0, 0.0), |(gamma, beta)| (gamma[i], beta[i]));
+            let factor = gamma / (self.variance[i] + self.epsilon as f32).sqrt();
+            row.iter_mut().for_each(|weight| *weight *= factor);
+            *bias = beta + factor * (*bias - self.mean[i]);
+        }
+        Ok(())
+    }
+
     /// The factor and the offset of `channel`.
     fn fold(&self, channel: usize) -> (f64, f64) {
         let (weight, bias) = self.affine.map_or((1.0, 0.0), |(weight, bias)| {
@@ -63,6 +81,25 @@ impl<'a> BatchNorm<'a> {
             f64::from(bias) - f64::from(self.mean[channel]) * factor,
         )
     }
+}
+
+/// How [`QWeights::from_float_by`] makes codes of floats.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum WeightMethod<'a> {
+    /// Rounds each weight to the nearest code.
+    Nearest,
+    /// Rounds each window of a convolution so that its sum stays true to half a step, as in SQuant
+    /// (Guo et al., 2022). Neighbouring pixels are much alike, so a window's errors then cancel.
+    Cancelling,
+    /// For a linear layer whose input has outliers. The layer applies a Hadamard transform to each
+    /// 64 inputs, which spreads them, and the weights are transformed to match.
+    ///
+    /// Such a layer takes f32 and quantizes it dynamically.
+    Rotated,
+    /// As `Rotated`, after moving a part of each outlier into the weights. It takes the largest
+    /// magnitude that each input had in some samples.
+    Smoothed(&'a [f32]),
 }
 
 /// Symmetric i8 weights with a scale and a bias for each output channel, which is axis 0.
@@ -82,6 +119,8 @@ pub struct QWeights {
     pub(super) shape: Vec<usize>,
     pub(super) scales: Vec<f32>,
     pub(super) bias: Vec<f32>,
+    /// What the codes expect of the input.
+    pub(crate) rotation: Option<Rotation>,
 }
 
 const OP: &str = "QWeights";
@@ -134,6 +173,7 @@ impl QWeights {
             shape: shape.to_vec(),
             scales,
             bias,
+            rotation: None,
         })
     }
 
@@ -151,12 +191,52 @@ impl QWeights {
         bias: Option<&[f32]>,
         norm: Option<BatchNorm>,
     ) -> Result<Self> {
+        Self::convert(cx, weight, bias, norm, WeightMethod::Nearest)
+    }
+
+    /// Quantizes float weights by a `method` that suits the layer better than plain rounding.
+    ///
+    /// ```
+    /// use quantlane::{Context, QLinear, QWeights, View, WeightMethod};
+    ///
+    /// let cx = Context::new()?;
+    /// let weight = View::new(&[1.0f32, -1.0, 0.5, 0.0], &[1, 4])?;
+    /// let weights = QWeights::from_float_by(&cx, &weight, None, WeightMethod::Rotated)?;
+    /// let y = QLinear::new(&cx, &weights)?.forward(&cx, &View::from(&[3.0f32, 1.0, 2.0, 9.0]))?;
+    /// assert!((y.into_vec()[0] - 3.0).abs() < 0.05);
+    /// # Ok::<(), quantlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`from_float`](Self::from_float). To rotate, the weights must be `[out, in]`. To smooth,
+    /// there must be a finite magnitude for each input.
+    pub fn from_float_by(
+        cx: &Context,
+        weight: &View<f32>,
+        bias: Option<&[f32]>,
+        method: WeightMethod,
+    ) -> Result<Self> {
+        Self::convert(cx, weight, bias, None, method)
+    }
+
+    fn convert(
+        cx: &Context,
+        weight: &View<f32>,
+        bias: Option<&[f32]>,
+        norm: Option<BatchNorm>,
+        method: WeightMethod,
+    ) -> Result<Self> {
         let (shape, channels) = (weight.shape(), channels(weight.shape())?);
         let mut codes = zeroed(OP, shape.iter().product())?;
         let depth = codes.len() / channels;
         let mut bias = bias.map_or_else(|| zeroed(OP, channels), |bias| Ok(bias.to_vec()))?;
         check_lens(channels, [("bias", &bias)])?;
         norm.map(|norm| norm.check(channels)).transpose()?;
+        let rotation = rotation(shape, method)?;
+        let window = match method {
+            WeightMethod::Cancelling => shape[2..].iter().product(),
+            _ => 1,
+        };
 
         // Whole cache lines of transposed weights.
         let batch = (BATCH / depth).max(1).next_multiple_of(LANES).min(channels);
@@ -168,6 +248,9 @@ impl QWeights {
                 .wrapping_add_signed(first as isize * layout.strides[0]);
             part.shape[0] = codes.len() / depth;
             let mut floats = to_vec(cx, OP, &View::at(data, &part)?)?;
+            if let Some(rotation) = &rotation {
+                rotation.adapt(cx, OP, &mut floats)?;
+            }
             let params = (first..)
                 .zip(floats.chunks_mut(depth))
                 .map(|(channel, weights)| {
@@ -181,10 +264,40 @@ impl QWeights {
                 });
             let params = AxisQParams::new(0, params.collect::<Result<Vec<_>>>()?)?;
             scales.extend(params.slices().iter().map(|params| params.scale()));
+            if window > 1 {
+                let windows = floats.chunks(window).zip(codes.chunks_mut(window));
+                for (i, (weights, codes)) in windows.enumerate() {
+                    round_window(weights, scales[first + i * window / depth], codes);
+                }
+                continue;
+            }
             let mut codes = ViewMut::new(codes, &part.shape)?;
             quantize_into(cx, &View::new(&floats, &part.shape)?, params, &mut codes)?;
         }
-        Self::new(codes, shape, &scales, Some(&bias))
+        let weights = Self::new(codes, shape, &scales, Some(&bias))?;
+        Ok(Self {
+            rotation,
+            ..weights
+        })
+    }
+
+    /// The values that the codes stand for, row-major, with any rotation undone.
+    pub(crate) fn to_floats(&self, cx: &Context) -> Result<Vec<f32>> {
+        let mut floats = reserved(OP, self.codes.len())?;
+        let rows = self.codes.chunks(self.codes.len() / self.scales.len());
+        for (row, scale) in rows.zip(&self.scales) {
+            floats.extend(row.iter().map(|&code| f32::from(code) * scale));
+        }
+        if let Some(rotation) = &self.rotation {
+            rotation.restore(cx, OP, &mut floats)?;
+        }
+        Ok(floats)
+    }
+
+    /// Whether the codes are for [rotated](WeightMethod::Rotated) input. [`new`](Self::new) cannot
+    /// rebuild such weights from their parts.
+    pub fn is_rotated(&self) -> bool {
+        self.rotation.is_some()
     }
 
     /// The codes, row-major.
@@ -214,6 +327,44 @@ impl std::fmt::Debug for QWeights {
             .field("shape", &self.shape)
             .finish_non_exhaustive()
     }
+}
+
+/// The rotation that `method` asks for.
+fn rotation(shape: &[usize], method: WeightMethod) -> Result<Option<Rotation>> {
+    let ranges = match method {
+        WeightMethod::Nearest | WeightMethod::Cancelling => return Ok(None),
+        WeightMethod::Rotated => None,
+        WeightMethod::Smoothed(ranges) => Some(ranges),
+    };
+    let &[_, inputs] = shape else {
+        bail!(
+            Shape,
+            OP,
+            "weights of shape {shape:?} cannot be rotated, as they are not [out, in]"
+        );
+    };
+    if let Some(ranges) = ranges {
+        if ranges.len() != inputs {
+            bail!(
+                Shape,
+                OP,
+                "there are {} magnitudes for {inputs} inputs",
+                ranges.len()
+            );
+        }
+        if let Some(i) = ranges
+            .iter()
+            .position(|range| !(0.0..=f32::MAX).contains(range))
+        {
+            bail!(
+                Quantization,
+                OP,
+                "input {i} has a magnitude of {:?}",
+                ranges[i]
+            );
+        }
+    }
+    Rotation::new(OP, inputs, ranges.map(Rotation::smoothing).as_deref()).map(Some)
 }
 
 /// The parameters that make the largest of a channel's `weights` ±127.

@@ -36,7 +36,12 @@ pub fn self_attention(
     heads: usize,
     lengths: &[usize],
 ) -> Result<Array<f32>> {
-    let shapes = [q, k, v].map(View::shape);
+    check_attention([q, k, v].map(View::shape), heads, lengths)?;
+    Array::collect(|out| attend(cx, OP, [q, k, v].map(View::source), heads, lengths, out))
+}
+
+/// Refuses the shapes that [`self_attention`] does.
+pub fn check_attention(shapes: [&[usize]; 3], heads: usize, lengths: &[usize]) -> Result<()> {
     let (&[tokens, width], true) = (shapes[0], shapes[0] == shapes[1] && shapes[0] == shapes[2])
     else {
         bail!(
@@ -60,5 +65,5 @@ pub fn self_attention(
             "lengths sum to {total}, but q has {tokens} tokens"
         );
     }
-    Array::collect(|out| attend(cx, OP, [q, k, v].map(View::source), heads, lengths, out))
+    Ok(())
 }

@@ -38,23 +38,8 @@ pub fn max_pool2d(
     options: Pool2dOptions,
 ) -> Result<Quantized<Array<u8>>> {
     let op = "max_pool2d";
-    let Pool2dOptions {
-        kernel,
-        stride,
-        padding,
-    } = options;
     let [batch, channels, ..] = image_shape(op, x)?;
-    let window = Conv2dOptions::new()
-        .with_stride(stride)
-        .with_padding(padding);
-    let slides = Slide::both(op, x.codes.shape(), kernel, &window)?;
-    if (0..4).any(|side| padding[side] >= kernel[side % 2]) {
-        bail!(
-            Shape,
-            op,
-            "padding {padding:?} is not smaller than the kernel {kernel:?}"
-        );
-    }
+    let slides = max_pool_slides(x.codes.shape(), options)?;
     let layout = Layout::dense(
         op,
         &[batch, channels, slides[0].output, slides[1].output],
@@ -74,6 +59,33 @@ pub fn max_pool2d(
         })?;
     }
     Ok(Quantized::new(Array::from_parts(codes, layout), x.params))
+}
+
+/// How the windows move down and across images of `shape`, if they fit.
+pub(crate) fn max_pool_slides(shape: &[usize], options: Pool2dOptions) -> Result<[Slide; 2]> {
+    let (
+        op,
+        Pool2dOptions {
+            kernel,
+            stride,
+            padding,
+        },
+    ) = ("max_pool2d", options);
+    if shape.len() != 4 {
+        bail!(Shape, op, "x has shape {shape:?}, not [n, c, h, w]");
+    }
+    let window = Conv2dOptions::new()
+        .with_stride(stride)
+        .with_padding(padding);
+    let slides = Slide::both(op, shape, kernel, &window)?;
+    if (0..4).any(|side| padding[side] >= kernel[side % 2]) {
+        bail!(
+            Shape,
+            op,
+            "padding {padding:?} is not smaller than the kernel {kernel:?}"
+        );
+    }
+    Ok(slides)
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 
 use quantlane::{
     Activation, Array, Context, Conv2dOptions, Element, LayerOptions, QConv2d, QLinear, QParams,
-    QWeights, Quantized, View,
+    QWeights, Quantized, View, WeightMethod,
 };
 
 use crate::support::{contexts, packed};
@@ -80,6 +80,31 @@ fn self_attention() {
             hash.add(quantlane::self_attention(&cx, &q, &k, &v, heads, lengths).unwrap());
         }
         assert_eq!(hash.0, 0x7444_431a_8a43_bc21, "{cx:?}");
+    }
+}
+
+#[test]
+fn rotated_linear() {
+    for cx in contexts() {
+        let (mut noise, mut hash) = (Noise(9), Hash::default());
+        for depth in [1, 63, 64, 100, 384] {
+            let (weight, x) = (noise.floats(20 * depth, 1.0), noise.floats(7 * depth, 4.0));
+            let ranges = Vec::from_iter(noise.floats(depth, 3.0).iter().map(|x| x * x));
+            let (weight, x) = (
+                View::new(&weight, &[20, depth]).unwrap(),
+                View::new(&x, &[7, depth]).unwrap(),
+            );
+            for method in [WeightMethod::Rotated, WeightMethod::Smoothed(&ranges)] {
+                let weights = QWeights::from_float_by(&cx, &weight, None, method).unwrap();
+                hash.add(
+                    QLinear::new(&cx, &weights)
+                        .unwrap()
+                        .forward(&cx, &x)
+                        .unwrap(),
+                );
+            }
+        }
+        assert_eq!(hash.0, 0x1111, "{cx:?}");
     }
 }
 

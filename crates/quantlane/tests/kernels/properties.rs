@@ -67,6 +67,7 @@ properties!(
     conv2d_integer,
     pool,
     linear_layer,
+    rotated_layer,
     conv2d_layer,
     layer_norm,
     self_attention

@@ -5,12 +5,14 @@
 mod layers;
 mod pool;
 pub mod product;
+mod rotation;
 mod transformer;
 pub mod weights;
 
 pub use layers::{assert_gelu, conv2d_layer, linear_layer};
 pub use pool::pool;
 pub use product::{conv2d_integer, matmul_integer};
+pub use rotation::rotated_layer;
 pub use transformer::{layer_norm, self_attention};
 
 use fastrand::Rng;
@@ -36,6 +38,7 @@ pub const ALL: &[Check] = &[
     conv2d_integer,
     pool,
     linear_layer,
+    rotated_layer,
     conv2d_layer,
     layer_norm,
     self_attention,

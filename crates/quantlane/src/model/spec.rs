@@ -1,0 +1,159 @@
+//! What a layer is, and what the kernel crate needs of a framework's own layer.
+
+use crate::activation::Activation;
+use crate::buffer::zeroed;
+use crate::context::Context;
+use crate::conv::window::Conv2dOptions;
+use crate::error::{Result, bail};
+use crate::layers::BatchNorm;
+use crate::to_vec::to_vec;
+use crate::view::View;
+
+pub(super) const OP: &str = "Quantizer";
+
+/// What a layer is, whatever its state.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    /// What it computes.
+    pub kind: Kind,
+    /// The shape of its weights, with the outputs first. It is empty if there are none.
+    pub shape: Vec<usize>,
+    /// Whether it has a bias, once any batch norm is folded in.
+    pub bias: bool,
+    /// What follows it.
+    pub activation: Activation,
+}
+
+/// What a layer computes.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// A product with `[out, in]`.
+    Linear,
+    /// A convolution in one dimension or two. Its window is an error if no kernel has it.
+    Conv(Result<Conv2dOptions>),
+    /// A layer norm, with its epsilon.
+    Norm(f64),
+    /// The sum of two images.
+    Join,
+    /// Attention. It has no name, and runs on a kernel whenever any other layer does.
+    Attention,
+}
+
+impl Spec {
+    /// That of attention.
+    pub fn attention() -> Self {
+        Self {
+            kind: Kind::Attention,
+            shape: Vec::new(),
+            bias: false,
+            activation: Activation::None,
+        }
+    }
+
+    /// That of a join, unless no sum of codes has that `activation`.
+    pub fn join(activation: Activation) -> Result<Self> {
+        if !matches!(activation, Activation::None | Activation::Relu) {
+            bail!(
+                Argument,
+                "Join",
+                "the activation is {activation:?}, not None or Relu"
+            );
+        }
+        Ok(Self {
+            kind: Kind::Join,
+            activation,
+            ..Self::attention()
+        })
+    }
+
+    /// Whether its kernel has int8 weights.
+    pub(super) fn is_product(&self) -> bool {
+        matches!(self.kind, Kind::Linear | Kind::Conv(_))
+    }
+
+    /// The shape of its kernel's weights: a convolution in one dimension has one row.
+    pub(super) fn kernel_shape(&self) -> Vec<usize> {
+        match self.shape[..] {
+            [outputs, inputs, len] => vec![outputs, inputs, 1, len],
+            _ => self.shape.clone(),
+        }
+    }
+
+    /// The memory that its parameters take in f32.
+    pub(super) fn float_bytes(&self) -> usize {
+        let Some(&outputs) = self.shape.first() else {
+            return 0;
+        };
+        let values = self.shape.iter().product::<usize>() + usize::from(self.bias) * outputs;
+        values * size_of::<f32>()
+    }
+}
+
+/// Any of a framework's own layers.
+pub trait Builtin: Clone + Send + Sync {
+    /// Lends its parameters to `read`.
+    fn read<R>(&self, read: impl FnMut(&Context, Parameters) -> Result<R>) -> Result<R>;
+
+    /// The same kind of layer with these values, laid out as [`Parameters`] has them, and no norm.
+    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> Result<Self>;
+}
+
+/// A float layer's parameters.
+#[derive(Clone, Copy)]
+pub struct Parameters<'a> {
+    /// Shaped as its [`Spec`] says.
+    pub weight: &'a View<'a, f32>,
+    /// One for each output.
+    pub bias: Option<&'a [f32]>,
+    /// The batch norm that follows it.
+    pub norm: Option<BatchNorm<'a>>,
+}
+
+impl Parameters<'_> {
+    /// The row-major weights and the bias with the norm folded in, if there is one.
+    pub(super) fn folded(self, cx: &Context) -> Result<Option<(Vec<f32>, Vec<f32>)>> {
+        let (Some(norm), Some(&outputs)) = (self.norm, self.weight.shape().first()) else {
+            return Ok(None);
+        };
+        let mut weight = to_vec(cx, OP, self.weight)?;
+        let mut bias = self
+            .bias
+            .map_or_else(|| zeroed(OP, outputs), |bias| Ok(bias.to_vec()))?;
+        norm.fold_singly(&mut weight, &mut bias)?;
+        if let Some(i) = bias.iter().position(|bias| !bias.is_finite()) {
+            bail!(
+                Quantization,
+                OP,
+                "the batch norm of channel {i} is not finite"
+            );
+        }
+        Ok(Some((weight, bias)))
+    }
+
+    /// Lends `read` the weights and the bias, with any norm folded in.
+    pub(super) fn with_folded<R>(
+        self,
+        cx: &Context,
+        read: impl FnOnce(&View<f32>, Option<&[f32]>) -> Result<R>,
+    ) -> Result<R> {
+        match self.folded(cx)? {
+            Some((weight, bias)) => read(&View::new(&weight, self.weight.shape())?, Some(&bias)),
+            None => read(self.weight, self.bias),
+        }
+    }
+}
+
+/// `values` as f32, for a file. It is an error if that would change one.
+pub fn exact_floats(name: &str, values: impl Iterator<Item = i64>) -> Result<Vec<f32>> {
+    let exact = |value: i64| {
+        if value.unsigned_abs() > 1 << f32::MANTISSA_DIGITS {
+            bail!(
+                DType,
+                OP,
+                "tensor `{name}` holds {value}, which a file's f32 cannot"
+            );
+        }
+        Ok(value as f32)
+    };
+    values.map(exact).collect()
+}

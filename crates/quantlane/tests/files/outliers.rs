@@ -1,0 +1,146 @@
+//! Rotated and smoothed layers: what they gain, what they refuse, and how a file keeps them.
+
+use quantlane::{
+    Context, ErrorKind, LayerOptions, ModelFile, QLinear, QParams, QWeights, Quantized, View,
+    WeightMethod,
+};
+
+use crate::{assert_refused, bits, contexts};
+
+const OUTPUTS: usize = 24;
+const ROWS: usize = 32;
+
+struct Case {
+    depth: usize,
+    weight: Vec<f32>,
+    /// Its input 5 is a hundred times as large as the rest.
+    x: Vec<f32>,
+    ranges: Vec<f32>,
+}
+
+impl Case {
+    fn new(depth: usize) -> Self {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let ranges = Vec::from_iter((0..depth).map(|i| if i == 5 { 100.0 } else { 1.0 }));
+        let x = (0..ROWS * depth)
+            .map(|i| (2.0 * rng.f32() - 1.0) * ranges[i % depth])
+            .collect();
+        // Trained weights are small where their input is large.
+        let weight = (0..OUTPUTS * depth)
+            .map(|i| (rng.f32() - 0.5) / ranges[i % depth])
+            .collect();
+        Self {
+            depth,
+            weight,
+            x,
+            ranges,
+        }
+    }
+
+    fn weights(&self, cx: &Context, method: WeightMethod) -> quantlane::Result<QWeights> {
+        QWeights::from_float_by(
+            cx,
+            &View::new(&self.weight, &[OUTPUTS, self.depth])?,
+            None,
+            method,
+        )
+    }
+
+    fn layer(&self, cx: &Context, method: WeightMethod) -> QLinear {
+        QLinear::new(cx, &self.weights(cx, method).unwrap()).unwrap()
+    }
+
+    fn run(&self, cx: &Context, layer: &QLinear) -> Vec<f32> {
+        layer
+            .forward(cx, &View::new(&self.x, &[ROWS, self.depth]).unwrap())
+            .unwrap()
+            .into_vec()
+    }
+
+    fn error(&self, cx: &Context, method: WeightMethod) -> f32 {
+        let exact = self.x.chunks(self.depth).flat_map(|x| {
+            self.weight
+                .chunks(self.depth)
+                .map(move |w| x.iter().zip(w).map(|(x, w)| x * w).sum::<f32>())
+        });
+        let y = self.run(cx, &self.layer(cx, method));
+        exact
+            .zip(y)
+            .map(|(exact, y)| (exact - y).powi(2))
+            .sum::<f32>()
+            .sqrt()
+    }
+}
+
+#[test]
+fn each_treatment_cuts_the_error_at_any_width() {
+    let cx = Context::new().unwrap();
+    for depth in [48, 64, 100, 384] {
+        let case = Case::new(depth);
+        let methods = [
+            WeightMethod::Nearest,
+            WeightMethod::Rotated,
+            WeightMethod::Smoothed(&case.ranges),
+        ];
+        let [plain, rotated, smoothed] = methods.map(|method| case.error(&cx, method));
+        assert!(
+            rotated < plain / 1.3 && smoothed < rotated / 3.0,
+            "{depth}: {plain} {rotated} {smoothed}"
+        );
+    }
+}
+
+#[test]
+fn a_file_keeps_the_treatment_for_every_cpu() {
+    let (case, cx) = (Case::new(100), Context::new().unwrap());
+    for (method, word) in [
+        (WeightMethod::Rotated, "rotated"),
+        (WeightMethod::Smoothed(&case.ranges), "smoothed"),
+    ] {
+        let (layer, mut file) = (case.layer(&cx, method), ModelFile::new());
+        file.insert_linear("fc", &layer).unwrap();
+        let bytes = file.to_bytes().unwrap();
+        let header = String::from_utf8_lossy(&bytes);
+        assert!(header.contains(&format!(r#"\"outliers\":\"{word}\""#)));
+        assert_eq!(header.contains("fc.input_factors"), word == "smoothed");
+        for other in contexts() {
+            let loaded = ModelFile::from_bytes(&bytes)
+                .unwrap()
+                .linear(&other, "fc")
+                .unwrap();
+            assert!(loaded.to_weights().is_rotated() && loaded.to_weights() == layer.to_weights());
+            assert_eq!(bits(case.run(&other, &loaded)), bits(case.run(&cx, &layer)));
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_rotated_is_refused() {
+    let (case, cx) = (Case::new(8), Context::new().unwrap());
+    let smoothed = |ranges| case.weights(&cx, WeightMethod::Smoothed(ranges));
+    assert_refused(
+        smoothed(&[1.0; 7]),
+        ErrorKind::Shape,
+        "7 magnitudes for 8 inputs",
+    );
+    assert_refused(smoothed(&[f32::NAN; 8]), ErrorKind::Quantization, "input 0");
+    let filters = View::new(&case.weight, &[OUTPUTS, 2, 2, 2]).unwrap();
+    let rotated = QWeights::from_float_by(&cx, &filters, None, WeightMethod::Rotated);
+    assert_refused(rotated, ErrorKind::Shape, "cannot be rotated");
+
+    let (layer, params) = (
+        case.layer(&cx, WeightMethod::Rotated),
+        QParams::u8(1.0, 0).unwrap(),
+    );
+    let codes = Quantized::new(View::from(&[0u8; 8]), params);
+    assert_refused(
+        layer.forward(&cx, &codes),
+        ErrorKind::Quantization,
+        "rotated",
+    );
+    assert_refused(
+        layer.with_options(LayerOptions::new().with_input(params)),
+        ErrorKind::Quantization,
+        "rotated",
+    );
+}
