@@ -20,14 +20,45 @@ use quantlane::ErrorKind;
 /// # Ok::<(), Error>(())
 /// ```
 pub fn error_kind(error: &Error) -> Option<ErrorKind> {
+    own_cause(error).map(quantlane::Error::kind)
+}
+
+fn own_cause(error: &Error) -> Option<&quantlane::Error> {
     let cause: &(dyn std::error::Error + 'static) = match unwrapped(error) {
         Error::Io(error) => error.get_ref()?,
         Error::WrappedContext { wrapped, .. } => wrapped.as_ref(),
         _ => return None,
     };
-    match cause.downcast_ref::<quantlane::Error>() {
-        Some(error) => Some(error.kind()),
-        None => error_kind(cause.downcast_ref()?),
+    cause
+        .downcast_ref()
+        .or_else(|| own_cause(cause.downcast_ref()?))
+}
+
+/// The inverse of [`to_candle`], for the kernel crate's calls back into the adapter.
+#[cold]
+pub(crate) fn from_candle(op: &'static str, error: &Error) -> quantlane::Error {
+    let foreign = || quantlane::adapter::error(ErrorKind::Argument, op, unwrapped(error));
+    own_cause(error).cloned().unwrap_or_else(foreign)
+}
+
+/// Either error, for the kernel crate's generic code: neither crate's converts to the other's.
+pub(crate) struct Failure(pub Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<quantlane::Error> for Failure {
+    fn from(error: quantlane::Error) -> Self {
+        Self(to_candle(error))
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.0
     }
 }
 

@@ -14,6 +14,10 @@
 //!
 //! Inputs are read where they lie, whatever their strides. candle has no i8, so codes are u8.
 //!
+//! # Whole models
+//! Write a model on [`nn`] in place of `candle_nn`, and a [`Quantizer`] calibrates, checks,
+//! quantizes, saves and loads it.
+//!
 //! # Layers
 //! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
 //! and give [`Quantized`] u8 tensors, so that a chain of them never leaves u8.
@@ -51,6 +55,7 @@ mod error;
 mod file;
 mod layers;
 mod modules;
+pub mod nn;
 mod ops;
 mod small;
 mod threads;
@@ -60,6 +65,7 @@ pub use error::{error_kind, to_candle};
 pub use file::ModelFile;
 pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
+pub use nn::quantizer::Quantizer;
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
 pub use ops::matmul::{PackedMatrix, matmul_integer};
@@ -72,5 +78,6 @@ pub use ops::transformer::{layer_norm, self_attention};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
     Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
-    Overflow, Pool2dOptions, QParams, QWeights, Quantization, Quantized, ScatterMode,
+    LayerReport, Outliers, Overflow, Pool2dOptions, Progress, QParams, QWeights, Quantization,
+    Quantized, Recipe, Report, Rounding, ScatterMode, Step,
 };

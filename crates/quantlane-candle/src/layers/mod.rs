@@ -5,7 +5,7 @@ mod input;
 mod linear;
 mod norm;
 mod run;
-mod weights;
+pub(crate) mod weights;
 
 pub use conv2d::QConv2d;
 pub use input::LayerInput;

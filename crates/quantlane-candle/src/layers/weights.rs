@@ -2,8 +2,8 @@
 
 use candle_core::{DType, Result, Tensor};
 use candle_nn::BatchNorm;
-use quantlane::adapter::{error, to_vec};
-use quantlane::{ErrorKind, QWeights};
+use quantlane::adapter::{Parameters, error, to_vec};
+use quantlane::{Context, ErrorKind, QWeights};
 
 use crate::custom_op::{Named, inspect};
 
@@ -14,6 +14,19 @@ pub(super) fn fold_and_quantize(
     bias: Option<&Tensor>,
     norm: Option<&BatchNorm>,
 ) -> Result<QWeights> {
+    read_parameters(op, weight, bias, norm, |cx, floats| {
+        QWeights::from_float(cx, floats.weight, floats.bias, floats.norm)
+    })
+}
+
+/// Lends a layer's parameters to `read`, as f32.
+pub(crate) fn read_parameters<R>(
+    op: &'static str,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    norm: Option<&BatchNorm>,
+    read: impl FnOnce(&Context, Parameters) -> quantlane::Result<R>,
+) -> Result<R> {
     let bias = bias.map(|bias| vector(op, ("bias", bias))).transpose()?;
     let (mean, variance, scale, shift);
     let norm = match norm {
@@ -33,12 +46,13 @@ pub(super) fn fold_and_quantize(
         }
     };
     inspect(op, ("weight", &single(weight)?), |cx, weight| {
-        QWeights::from_float(cx, &weight.view()?, bias.as_deref(), norm)
+        let (weight, bias) = (&weight.view()?, bias.as_deref());
+        read(cx, Parameters { weight, bias, norm })
     })
 }
 
 /// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
-fn single(tensor: &Tensor) -> Result<Tensor> {
+pub(crate) fn single(tensor: &Tensor) -> Result<Tensor> {
     match tensor.dtype() {
         DType::F16 | DType::BF16 | DType::F64 => tensor.detach().to_dtype(DType::F32),
         _ => Ok(tensor.clone()),

@@ -1,0 +1,181 @@
+//! candle-nn's own layers, which run a drop-in layer until it is quantized.
+
+use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
+use candle_nn::{BatchNorm, Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, LayerNorm, Linear};
+use quantlane::adapter::{self, Kind, Parameters, Spec};
+use quantlane::{Activation, Context, Conv2dOptions, ErrorKind};
+
+use crate::error::{from_candle, refusal};
+use crate::layers::weights::read_parameters;
+
+pub(super) const OP: &str = "Quantizer";
+
+#[derive(Clone)]
+pub(super) enum Builtin {
+    /// One layer, or several that read the same input.
+    Linear(Vec<Linear>),
+    Conv1d(Conv1d),
+    Conv2d(Conv2d, Option<BatchNorm>),
+    Norm(LayerNorm),
+}
+
+/// All of a [`Builtin`] but its tensors.
+#[derive(Clone)]
+pub(super) enum Form {
+    /// The outputs of each part.
+    Linear(Vec<usize>),
+    Conv1d(Conv1dConfig),
+    Conv2d(Conv2dConfig),
+    Norm(f64),
+}
+
+/// A layer's weight and bias.
+pub(super) type Tensors = (Tensor, Option<Tensor>);
+
+impl Form {
+    pub(super) fn spec(&self, shape: &[usize], bias: bool, activation: Activation) -> Spec {
+        let window = |stride, [rows, columns]: [usize; 2], dilation, groups| {
+            let window = Conv2dOptions::new()
+                .with_stride(stride)
+                .with_dilation(dilation);
+            Kind::Conv(Ok(window
+                .with_padding([rows, columns, rows, columns])
+                .with_groups(groups)))
+        };
+        let kind = match *self {
+            Self::Linear(_) => Kind::Linear,
+            Self::Conv1d(c) => window([1, c.stride], [0, c.padding], [1, c.dilation], c.groups),
+            Self::Conv2d(c) => window([c.stride; 2], [c.padding; 2], [c.dilation; 2], c.groups),
+            Self::Norm(epsilon) => Kind::Norm(epsilon),
+        };
+        Spec {
+            kind,
+            shape: shape.to_vec(),
+            bias,
+            activation,
+        }
+    }
+
+    /// Each part of a fused layer is a view of `weight` and `bias`.
+    pub(super) fn assemble(&self, (weight, bias): Tensors) -> Builtin {
+        match self {
+            Self::Linear(parts) if parts.len() == 1 => {
+                Builtin::Linear(vec![Linear::new(weight, bias)])
+            }
+            Self::Linear(parts) => {
+                let part = |(start, len)| {
+                    let rows = |all: &Tensor| all.narrow(0, start, len).expect("the parts fill it");
+                    Linear::new(rows(&weight), bias.as_ref().map(rows))
+                };
+                Builtin::Linear(spans(parts).map(part).collect())
+            }
+            &Self::Conv1d(config) => Builtin::Conv1d(Conv1d::new(weight, bias, config)),
+            &Self::Conv2d(config) => Builtin::Conv2d(Conv2d::new(weight, bias, config), None),
+            &Self::Norm(epsilon) => Builtin::Norm(match bias {
+                Some(bias) => LayerNorm::new(weight, bias, epsilon),
+                None => LayerNorm::new_no_bias(weight, epsilon),
+            }),
+        }
+    }
+}
+
+/// The start and length of each of `lengths`, laid end to end.
+pub(super) fn spans(lengths: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+    lengths.iter().scan(0, |end, &len| {
+        *end += len;
+        Some((*end - len, len))
+    })
+}
+
+impl Builtin {
+    /// Runs it. A fused layer runs its parts itself.
+    pub(super) fn forward(&self, x: &Tensor, train: bool) -> Result<Tensor> {
+        match self {
+            Self::Linear(parts) => parts[0].forward(x),
+            Self::Conv1d(conv) => conv.forward(x),
+            Self::Conv2d(conv, None) => conv.forward(x),
+            Self::Conv2d(conv, Some(norm)) => norm.forward_t(&conv.forward(x)?, train),
+            Self::Norm(norm) => norm.forward(x),
+        }
+    }
+
+    /// Only those of a fused layer are copies.
+    pub(super) fn tensors(&self) -> Result<Tensors> {
+        let (weight, bias) = match self {
+            Self::Linear(parts) if parts.len() > 1 => {
+                let weights = Vec::from_iter(parts.iter().map(Linear::weight));
+                let biases: Option<Vec<_>> = parts.iter().map(Linear::bias).collect();
+                let bias = biases.map(|biases| Tensor::cat(&biases, 0)).transpose()?;
+                return Ok((Tensor::cat(&weights, 0)?, bias));
+            }
+            Self::Linear(parts) => (parts[0].weight(), parts[0].bias()),
+            Self::Conv1d(conv) => (conv.weight(), conv.bias()),
+            Self::Conv2d(conv, _) => (conv.weight(), conv.bias()),
+            Self::Norm(norm) => (norm.weight(), norm.bias()),
+        };
+        Ok((weight.clone(), bias.cloned()))
+    }
+
+    fn form(&self) -> Form {
+        match self {
+            Self::Linear(parts) => {
+                Form::Linear(parts.iter().map(|part| part.weight().dims()[0]).collect())
+            }
+            Self::Conv1d(conv) => Form::Conv1d(*conv.config()),
+            Self::Conv2d(conv, _) => Form::Conv2d(*conv.config()),
+            Self::Norm(norm) => Form::Norm(norm.eps()),
+        }
+    }
+}
+
+impl adapter::Builtin for Builtin {
+    fn read<R>(
+        &self,
+        read: impl FnMut(&Context, Parameters) -> quantlane::Result<R>,
+    ) -> quantlane::Result<R> {
+        let norm = match self {
+            Self::Conv2d(_, norm) => norm.as_ref(),
+            _ => None,
+        };
+        self.tensors()
+            .and_then(|(weight, bias)| read_parameters(OP, &weight, bias.as_ref(), norm, read))
+            .map_err(|error| from_candle(OP, &error))
+    }
+
+    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> quantlane::Result<Self> {
+        self.tensors()
+            .and_then(|(old, _)| tensors(weight, bias, old.dims(), (old.dtype(), old.device())))
+            .map(|tensors| self.form().assemble(tensors))
+            .map_err(|error| from_candle(OP, &error))
+    }
+}
+
+/// A layer's tensors, from its row-major values.
+pub(super) fn tensors(
+    weight: Vec<f32>,
+    bias: Option<Vec<f32>>,
+    shape: &[usize],
+    (dtype, device): (DType, &Device),
+) -> Result<Tensors> {
+    let tensor = |values, shape: &[usize]| Tensor::from_vec(values, shape, device)?.to_dtype(dtype);
+    Ok((
+        tensor(weight, shape)?,
+        bias.map(|bias| tensor(bias, &shape[..1])).transpose()?,
+    ))
+}
+
+/// candle's own form of `activation`.
+pub(super) fn activate(x: Tensor, activation: Activation) -> Result<Tensor> {
+    match activation {
+        Activation::None => Ok(x),
+        Activation::Relu => x.relu(),
+        Activation::Relu6 => x.clamp(0f32, 6f32),
+        Activation::LeakyRelu(slope) => candle_nn::ops::leaky_relu(&x, slope.into()),
+        Activation::Gelu => x.gelu_erf(),
+        other => Err(refusal(
+            ErrorKind::Argument,
+            OP,
+            format_args!("candle has no {other:?}"),
+        )),
+    }
+}

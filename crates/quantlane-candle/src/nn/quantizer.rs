@@ -1,0 +1,274 @@
+//! The steps for a whole model.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use candle_core::{DType, Device, Result, Tensor};
+use candle_nn::VarBuilder;
+use quantlane::adapter::{Steps, exact_floats};
+use quantlane::{Progress, Recipe, Report};
+
+use super::builtin::Builtin;
+use super::recorder::recorder;
+use super::scope;
+use crate::error::{Failure, to_candle};
+use crate::file::ModelFile;
+
+/// Takes a model that is written on [`nn`](crate::nn) from float to a saved int8 file, and back.
+///
+/// [`build`](Self::build) or [`load`](Self::load) runs the model's own constructor, and learns its
+/// layers. The other steps then change those layers in place. The model does not need the quantizer
+/// to run.
+///
+/// ```
+/// use candle_core::{DType, Device, Module, Tensor};
+/// use quantlane_candle::Quantizer;
+/// use quantlane_candle::nn::{VarBuilder, VarMap, linear, seq};
+///
+/// let new_model = |vb: VarBuilder| {
+///     let (body, head) = (linear(64, 256, vb.pp("body"))?, linear(256, 10, vb.pp("head"))?);
+///     Ok(seq().add(body).add_fn(Tensor::relu).add(head))
+/// };
+/// let vb = VarBuilder::from_varmap(&VarMap::new(), DType::F32, &Device::Cpu);
+/// let samples = [Tensor::randn(0f32, 1.0, (8, 64), &Device::Cpu)?];
+///
+/// let mut quantizer = Quantizer::new();
+/// let model = quantizer.build(vb, new_model)?;
+/// quantizer.keep_float("head")?;
+/// assert!(quantizer.report(&samples, |x| model.forward(x))?.error < 0.02);
+/// quantizer.quantize()?;
+///
+/// let loaded = Quantizer::new().load_file(quantizer.to_file()?, new_model)?;
+/// assert_eq!(
+///     loaded.forward(&samples[0])?.to_vec2::<f32>()?,
+///     model.forward(&samples[0])?.to_vec2::<f32>()?
+/// );
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+///
+/// # Names and patterns
+/// A layer's name is the prefix of its `VarBuilder`, and a second layer called `x` is `x#2`. A
+/// pattern is a layer's name or that of a module around it, and `*` in it stands for any text:
+/// `encoder.layer.0` and `*.attention` are patterns.
+///
+/// # Errors
+/// The steps that need float weights give [`Argument`](crate::ErrorKind::Argument) if there is no
+/// model yet, or it is quantized already. An error about a layer names it, and changes nothing.
+#[derive(Debug, Default)]
+pub struct Quantizer {
+    steps: Steps<Builtin>,
+    /// The model's tensors that no layer of ours holds.
+    loose: BTreeMap<String, Tensor>,
+}
+
+impl Quantizer {
+    /// One with no model.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Has the long steps tell `callback` how far they are.
+    #[must_use]
+    pub fn on_progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.steps.set_progress(callback);
+        self
+    }
+
+    /// Lets a file hold layers and tensors that the model does not use.
+    #[must_use]
+    pub fn allow_unused(mut self) -> Self {
+        self.steps.allow_unused();
+        self
+    }
+
+    /// Makes a float model by `construct`, from the tensors of `vb`. It replaces any earlier model.
+    ///
+    /// `construct` must fetch every tensor through the builder that it is given, on this thread.
+    /// That builder's root is `vb`. The tensors that no layer of ours fetches are saved as f32.
+    ///
+    /// A layer made by `new` from the tensors `X.weight` and `X.bias` is called `X`, and owns them.
+    /// One made from an embedding's table is `X.tied`. Any other is `unnamed`, and the tensors that
+    /// it was computed from are saved too. A layer whose tensors are also fetched for another use
+    /// stays in float.
+    ///
+    /// # Errors
+    /// Those of `construct`.
+    pub fn build<'a, M>(
+        &mut self,
+        vb: VarBuilder<'a>,
+        construct: impl FnOnce(VarBuilder<'a>) -> Result<M>,
+    ) -> Result<M> {
+        self.construct(None, Some(vb), construct)
+    }
+
+    /// Makes the model that was saved at `path`, by the same `construct`. It needs no checkpoint.
+    ///
+    /// # Errors
+    /// As [`ModelFile::load`] and [`load_file`](Self::load_file).
+    pub fn load<M>(
+        &mut self,
+        path: impl AsRef<Path>,
+        construct: impl FnOnce(VarBuilder<'static>) -> Result<M>,
+    ) -> Result<M> {
+        self.load_file(ModelFile::load(path)?, construct)
+    }
+
+    /// [`load`](Self::load), from a file in memory. Each entry is freed once it is used, and texts
+    /// are ignored.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) if the file lacks a layer or a tensor, or has one too
+    /// many, and [`Shape`](crate::ErrorKind::Shape) if one does not fit the model.
+    pub fn load_file<M>(
+        &mut self,
+        file: ModelFile,
+        construct: impl FnOnce(VarBuilder<'static>) -> Result<M>,
+    ) -> Result<M> {
+        self.construct(Some(file.0), None, construct)
+    }
+
+    fn construct<'a, M>(
+        &mut self,
+        file: Option<quantlane::ModelFile>,
+        vb: Option<VarBuilder<'a>>,
+        construct: impl FnOnce(VarBuilder<'a>) -> Result<M>,
+    ) -> Result<M> {
+        let (model, found) =
+            scope::run(self.steps.assemble(file), |id| construct(recorder(id, vb)))?;
+        let pinned = |name: &str| found.pinned.contains(name);
+        self.steps
+            .adopt(found.assembly, pinned)
+            .map_err(to_candle)?;
+        self.loose = found.loose;
+        Ok(model)
+    }
+
+    /// The layers' names, in the order that they were made.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.steps.names()
+    }
+
+    /// Leaves the layers that match `pattern` in float.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if none does.
+    pub fn keep_float(&mut self, pattern: &str) -> Result<()> {
+        self.steps.keep_float(pattern).map_err(to_candle)
+    }
+
+    /// Gives `recipe` to the layers that match `pattern`.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if none does, or the headroom is not positive.
+    pub fn configure(&mut self, pattern: &str, recipe: Recipe) -> Result<()> {
+        self.steps.configure(pattern, recipe).map_err(to_candle)
+    }
+
+    /// Folds each block's batch norm into its convolution, for faster inference in float.
+    /// Quantizing and saving do this themselves.
+    ///
+    /// # Errors
+    /// [`Quantization`](crate::ErrorKind::Quantization) if a norm is not finite.
+    pub fn fold_norms(&mut self) -> Result<()> {
+        self.steps.fold_norms().map_err(to_candle)
+    }
+
+    /// Watches the layers while `run` passes each sample through the model. Calls add up.
+    ///
+    /// It is optional. It lets blocks pass u8, and [smooths](crate::Outliers::Smooth) linear layers.
+    ///
+    /// # Errors
+    /// Those of `run` and of [`quantize`](Self::quantize), and if there are no samples.
+    pub fn calibrate<S, R>(
+        &mut self,
+        samples: impl IntoIterator<Item = S>,
+        mut run: impl FnMut(S) -> Result<R>,
+    ) -> Result<()> {
+        let run = |sample| run(sample).map(drop).map_err(Failure);
+        Ok(self.steps.calibrate(samples.into_iter(), run)?)
+    }
+
+    /// Measures what quantizing would do to the output that `run` gives, layer by layer. The model
+    /// stays in float. It runs the samples once for each layer, so a few will do.
+    ///
+    /// # Errors
+    /// As [`calibrate`](Self::calibrate), and if the float model gives NaN.
+    pub fn report<S>(
+        &mut self,
+        samples: &[S],
+        run: impl FnMut(&S) -> Result<Tensor>,
+    ) -> Result<Report> {
+        self.measure(samples, run, None)
+    }
+
+    /// [`report`](Self::report), which also leaves as few layers in float as bring the whole
+    /// model's [`error`](Report::error) down to `budget`.
+    ///
+    /// # Errors
+    /// As `report`, and [`Argument`](crate::ErrorKind::Argument) if the budget cannot be met.
+    pub fn meet_budget<S>(
+        &mut self,
+        budget: f64,
+        samples: &[S],
+        run: impl FnMut(&S) -> Result<Tensor>,
+    ) -> Result<Report> {
+        self.measure(samples, run, Some(budget))
+    }
+
+    fn measure<S>(
+        &mut self,
+        samples: &[S],
+        mut run: impl FnMut(&S) -> Result<Tensor>,
+        budget: Option<f64>,
+    ) -> Result<Report> {
+        let mut run = |i: usize| -> std::result::Result<_, Failure> {
+            Ok(run(&samples[i])?
+                .to_dtype(DType::F32)?
+                .flatten_all()?
+                .to_vec1()?)
+        };
+        Ok(self.steps.report(samples.len(), &mut run, budget)?)
+    }
+
+    /// Turns the layers to int8, and lets go of their float weights. A `VarBuilder` or a `VarMap`
+    /// that you have kept may still hold those.
+    ///
+    /// # Errors
+    /// As [`QLinear::from_float`](crate::QLinear::from_float) and
+    /// [`QConv2d::from_float`](crate::QConv2d::from_float).
+    pub fn quantize(&mut self) -> Result<()> {
+        self.steps.quantize().map_err(to_candle)
+    }
+
+    /// The model as it is now, as a file to which more can be added.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if an integer tensor has no exact f32 form, and
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room.
+    pub fn to_file(&self) -> Result<ModelFile> {
+        let mut file = ModelFile(self.steps.to_file().map_err(to_candle)?);
+        for (name, tensor) in &self.loose {
+            let tensor = tensor.detach().to_device(&Device::Cpu)?;
+            if tensor.dtype().is_int() {
+                let values = tensor.to_dtype(DType::I64)?.flatten_all()?.to_vec1()?;
+                exact_floats(name, values.into_iter()).map_err(to_candle)?;
+            }
+            file.insert_tensor(name, &tensor.to_dtype(DType::F32)?)?;
+        }
+        Ok(file)
+    }
+
+    /// Writes the model to `path`.
+    ///
+    /// # Errors
+    /// As [`to_file`](Self::to_file) and [`ModelFile::save`].
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.to_file()?.save(path)
+    }
+
+    /// The memory that the model's weights take, counting every float as f32.
+    pub fn size_in_bytes(&self) -> usize {
+        let loose: usize = self.loose.values().map(Tensor::elem_count).sum();
+        self.steps.size_in_bytes() + loose * size_of::<f32>()
+    }
+}
