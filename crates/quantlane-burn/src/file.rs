@@ -28,7 +28,13 @@ const OP: &str = "ModelFile";
 /// # Ok::<(), quantlane_burn::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct ModelFile(quantlane::ModelFile);
+pub struct ModelFile(pub(crate) quantlane::ModelFile);
+
+impl From<quantlane::ModelFile> for ModelFile {
+    fn from(file: quantlane::ModelFile) -> Self {
+        Self(file)
+    }
+}
 
 impl ModelFile {
     /// A file with no entries.
@@ -194,6 +200,11 @@ impl ModelFile {
     /// Whether an entry of any kind is called `name`.
     pub fn contains(&self, name: &str) -> bool {
         self.0.contains(name)
+    }
+
+    /// Drops the entry called `name`, and says whether there was one.
+    pub fn remove(&mut self, name: &str) -> bool {
+        self.0.remove(name)
     }
 
     /// The names of the entries, sorted.

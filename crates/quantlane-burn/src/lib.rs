@@ -22,6 +22,11 @@
 //! The `_inplace` forms take `&mut x` and leave it unchanged on error. To be able to, they do not
 //! reuse the buffer of a tensor that tracks gradients.
 //!
+//! # Whole models
+//!
+//! Write a model on [`nn`] in place of `burn::nn`, and a [`Quantizer`] calibrates, checks,
+//! quantizes, saves and loads it.
+//!
 //! # Layers
 //!
 //! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
@@ -84,6 +89,7 @@ mod file;
 mod gradient;
 mod layers;
 mod modules;
+pub mod nn;
 mod operand;
 mod operation;
 mod ops;
@@ -93,6 +99,7 @@ pub use calibrator::Calibrator;
 pub use file::ModelFile;
 pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
 pub use modules::{LeakyRelu, Relu};
+pub use nn::quantizer::{ModelOutput, Quantizer};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
 pub use ops::matmul::{PackedMatrix, matmul_integer};
@@ -105,5 +112,6 @@ pub use ops::transformer::{layer_norm, self_attention};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
     Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
-    Overflow, Pool2dOptions, QParams, QWeights, Quantization, Quantized, Result, ScatterMode,
+    LayerReport, Outliers, Overflow, Pool2dOptions, Progress, QParams, QWeights, Quantization,
+    Quantized, Recipe, Report, Result, Rounding, ScatterMode, Step,
 };

@@ -2,14 +2,13 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::{Int, Tensor};
+use burn_nn::BatchNorm;
 use burn_nn::conv::Conv2d;
-use burn_nn::{BatchNorm, PaddingConfig2d};
-use quantlane::adapter::{AnyLayer, error};
-use quantlane::{
-    Activation, Conv2dOptions, ErrorKind, LayerOptions, QParams, QWeights, Quantized, Result,
-};
+use quantlane::adapter::AnyLayer;
+use quantlane::{Activation, Conv2dOptions, LayerOptions, QParams, QWeights, Quantized, Result};
 
 use super::input::LayerInput;
+use super::padding::window;
 use super::record::Recorded;
 use super::run::{joined, to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
@@ -67,11 +66,13 @@ impl QConv2d {
     }
 
     fn fold(conv: &Conv2d, norm: Option<&BatchNorm>) -> Result<Self> {
-        let options = Conv2dOptions::new()
-            .with_stride(conv.stride)
-            .with_padding(padding(conv)?)
-            .with_dilation(conv.dilation)
-            .with_groups(conv.groups);
+        let options = window(
+            conv.kernel_size,
+            conv.stride,
+            conv.dilation,
+            conv.groups,
+            &conv.padding,
+        )?;
         let bias = conv.bias.as_ref().map(Param::val);
         Self::from_weights(
             &fold_and_quantize(OP, conv.weight.val(), bias, norm)?,
@@ -196,26 +197,5 @@ impl QConv2d {
     /// The memory that the packed weights, scales and bias take.
     pub fn size_in_bytes(&self) -> usize {
         self.kernel.layer.size_in_bytes()
-    }
-}
-
-/// The `[top, left, bottom, right]` that Burn pads with.
-fn padding(conv: &Conv2d) -> Result<[usize; 4]> {
-    let (kernel, stride) = (conv.kernel_size, conv.stride);
-    match conv.padding {
-        PaddingConfig2d::Valid => Ok([0; 4]),
-        PaddingConfig2d::Explicit(top, left, bottom, right) => Ok([top, left, bottom, right]),
-        PaddingConfig2d::Same if (0..2).any(|axis| stride[axis] > 1 && kernel[axis] > 1) => {
-            let message = format_args!(
-                "`Same` padding with stride {stride:?} and kernel {kernel:?} depends on the \
-                 input's size; use `Explicit`"
-            );
-            Err(error(ErrorKind::Argument, OP, message))
-        }
-        PaddingConfig2d::Same => {
-            // Burn leaves dilation out of this sum, and the result must have the shape of Burn's.
-            let [rows, columns] = kernel.map(|len| len.saturating_sub(1));
-            Ok([rows / 2, columns / 2, rows.div_ceil(2), columns.div_ceil(2)])
-        }
     }
 }

@@ -4,9 +4,10 @@ mod conv2d;
 mod input;
 mod linear;
 mod norm;
-mod record;
+pub(crate) mod padding;
+pub(crate) mod record;
 mod run;
-mod weights;
+pub(crate) mod weights;
 
 pub use conv2d::QConv2d;
 pub use input::LayerInput;

@@ -3,8 +3,8 @@
 use burn::module::Module;
 use burn::tensor::{DType, FloatDType, Tensor};
 use burn_nn::BatchNorm;
-use quantlane::adapter::to_vec;
-use quantlane::{QWeights, Result};
+use quantlane::adapter::{Parameters, to_vec};
+use quantlane::{Context, QWeights, Result};
 
 use crate::apply::inspect;
 
@@ -15,6 +15,19 @@ pub(super) fn fold_and_quantize<const D: usize>(
     bias: Option<Tensor<1>>,
     norm: Option<&BatchNorm>,
 ) -> Result<QWeights> {
+    read_parameters(op, weight, bias, norm, |cx, floats| {
+        QWeights::from_float(cx, floats.weight, floats.bias, floats.norm)
+    })
+}
+
+/// Lends a layer's parameters to `read`, as f32.
+pub(crate) fn read_parameters<const D: usize, R>(
+    op: &'static str,
+    weight: Tensor<D>,
+    bias: Option<Tensor<1>>,
+    norm: Option<&BatchNorm>,
+    mut read: impl FnMut(&Context, Parameters) -> Result<R>,
+) -> Result<R> {
     let bias = bias.map(|bias| vector(op, &["bias"], bias)).transpose()?;
     let (mean, variance, gamma, beta);
     let norm = match norm {
@@ -40,12 +53,13 @@ pub(super) fn fold_and_quantize<const D: usize>(
         }
     };
     inspect(op, &["weight"], single(weight), |cx, weight| {
-        QWeights::from_float(cx, &weight.view()?, bias.as_deref(), norm)
+        let (weight, bias) = (&weight.view()?, bias.as_deref());
+        read(cx, Parameters { weight, bias, norm })
     })
 }
 
 /// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
-fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+pub(crate) fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
     match tensor.dtype() {
         DType::F16 | DType::BF16 | DType::F64 => tensor.cast(FloatDType::F32),
         _ => tensor,

@@ -1,0 +1,168 @@
+//! Burn's own layers, which run a drop-in layer until it is quantized.
+
+use burn::module::{Module, Param};
+use burn::tensor::activation::{gelu, leaky_relu, relu};
+use burn::tensor::{Tensor, TensorData};
+use burn_nn::conv::{Conv1d, Conv2d};
+use burn_nn::{BatchNorm, LayerNorm, Linear};
+use quantlane::adapter::{self, Parameters, error};
+use quantlane::{Activation, Context, ErrorKind, Result};
+
+use crate::layers::weights::read_parameters;
+
+pub(super) const OP: &str = "Quantizer";
+
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "it lives behind an `Arc`")]
+pub(super) enum Builtin {
+    Linear(Linear),
+    Fused(Vec<Linear>),
+    Conv1d(Conv1d),
+    Conv2d(Conv2d),
+    Block(Block),
+    Norm(LayerNorm),
+}
+
+#[derive(Module, Debug)]
+pub(super) struct Block {
+    pub(super) conv: Conv2d,
+    pub(super) norm: Option<BatchNorm>,
+}
+
+/// Evaluates `$body` on the module inside a [`Builtin`]. With `map`, the result replaces it.
+macro_rules! each {
+    (map $builtin:expr, $module:ident => $body:expr) => {
+        each!(@ $builtin, $module => $body, rewrap, Linear Fused Conv1d Conv2d Block Norm)
+    };
+    ($builtin:expr, $module:ident => $body:expr) => {
+        each!(@ $builtin, $module => $body, keep, Linear Fused Conv1d Conv2d Block Norm)
+    };
+    (@ $builtin:expr, $module:ident => $body:expr, $finish:ident, $($variant:ident)+) => {
+        match $builtin {
+            $(Builtin::$variant($module) => each!(@ $finish $variant $body),)+
+        }
+    };
+    (@ rewrap $variant:ident $body:expr) => { Builtin::$variant($body) };
+    (@ keep $variant:ident $body:expr) => { $body };
+}
+pub(super) use each;
+
+impl adapter::Builtin for Builtin {
+    fn read<R>(&self, read: impl FnMut(&Context, Parameters) -> Result<R>) -> Result<R> {
+        let value = |bias: &Option<Param<Tensor<1>>>| bias.as_ref().map(Param::val);
+        match self {
+            // Burn keeps `[in, out]`, whatever its `LinearLayout`.
+            Self::Linear(m) => {
+                read_parameters(OP, m.weight.val().transpose(), value(&m.bias), None, read)
+            }
+            Self::Fused(parts) => {
+                let weights = parts.iter().map(|part| part.weight.val().transpose());
+                let biases: Option<Vec<_>> = parts.iter().map(|part| value(&part.bias)).collect();
+                let bias = biases.map(|biases| Tensor::cat(biases, 0));
+                read_parameters(OP, Tensor::cat(weights.collect(), 0), bias, None, read)
+            }
+            Self::Conv1d(m) => read_parameters(OP, m.weight.val(), value(&m.bias), None, read),
+            Self::Conv2d(m) => read_parameters(OP, m.weight.val(), value(&m.bias), None, read),
+            Self::Block(Block { conv, norm }) => read_parameters(
+                OP,
+                conv.weight.val(),
+                value(&conv.bias),
+                norm.as_ref(),
+                read,
+            ),
+            Self::Norm(m) => read_parameters(OP, m.gamma.val(), value(&m.beta), None, read),
+        }
+    }
+
+    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> Result<Self> {
+        let mut new = each!(map self.clone(), module => module.materialize());
+        match &mut new {
+            Self::Linear(m) => fill_linear(m, &weight, bias),
+            Self::Fused(parts) => {
+                let mut start = 0;
+                for part in parts {
+                    let [inputs, outputs] = part.weight.lazy_shape().dims();
+                    let bias = bias.as_ref().map(|bias| bias[start..][..outputs].to_vec());
+                    fill_linear(part, &weight[start * inputs..][..outputs * inputs], bias);
+                    start += outputs;
+                }
+            }
+            Self::Conv1d(m) => fill(&mut m.weight, weight, &mut m.bias, bias),
+            Self::Conv2d(m) => fill(&mut m.weight, weight, &mut m.bias, bias),
+            Self::Block(Block { conv, norm }) => {
+                fill(&mut conv.weight, weight, &mut conv.bias, bias);
+                *norm = None;
+            }
+            Self::Norm(m) => fill(&mut m.gamma, weight, &mut m.beta, bias),
+        }
+        Ok(new)
+    }
+}
+
+fn fill_linear(linear: &mut Linear, weight: &[f32], bias: Option<Vec<f32>>) {
+    let [inputs, outputs] = linear.weight.lazy_shape().dims();
+    fill(
+        &mut linear.weight,
+        transposed(weight, outputs, inputs),
+        &mut linear.bias,
+        bias,
+    );
+}
+
+/// The row-major `[columns, rows]` of the row-major `[rows, columns]`.
+pub(super) fn transposed(values: &[f32], rows: usize, columns: usize) -> Vec<f32> {
+    const BAND: usize = 16;
+    let mut out = vec![0.0; values.len()];
+    for first in (0..rows).step_by(BAND) {
+        for column in 0..columns {
+            for row in first..rows.min(first + BAND) {
+                out[column * rows + row] = values[row * columns + column];
+            }
+        }
+    }
+    out
+}
+
+fn fill<const D: usize>(
+    weight: &mut Param<Tensor<D>>,
+    weights: Vec<f32>,
+    bias: &mut Option<Param<Tensor<1>>>,
+    biases: Option<Vec<f32>>,
+) {
+    let device = weight.lazy_device();
+    *weight = refilled(weight.clone(), weights);
+    *bias = biases.map(|values| match bias.take() {
+        Some(bias) => refilled(bias, values),
+        None => Param::from_tensor(Tensor::from_data(TensorData::from(&values[..]), &device)),
+    });
+}
+
+/// `param` with these row-major values. It keeps its settings, and its initializer never runs.
+pub(super) fn refilled<const D: usize>(
+    param: Param<Tensor<D>>,
+    values: Vec<f32>,
+) -> Param<Tensor<D>> {
+    let data = TensorData::new(values, param.lazy_shape());
+    let (id, tensor) = (param.id, Tensor::<D>::from_data(data, &param.lazy_device()));
+    // Loading may transpose the tensor, for a record's layout. This one is as the layer uses it.
+    let loaded = param.transform_for_load(tensor.clone(), id);
+    loaded.map(|old| tensor.set_require_grad(old.is_require_grad()))
+}
+
+/// Burn's own form of `activation`.
+pub(super) fn activate<const D: usize>(x: Tensor<D>, activation: Activation) -> Result<Tensor<D>> {
+    Ok(match activation {
+        Activation::None => x,
+        Activation::Relu => relu(x),
+        Activation::Relu6 => x.clamp(0.0, 6.0),
+        Activation::LeakyRelu(slope) => leaky_relu(x, slope.into()),
+        Activation::Gelu => gelu(x),
+        other => {
+            return Err(error(
+                ErrorKind::Argument,
+                OP,
+                format_args!("Burn has no {other:?}"),
+            ));
+        }
+    })
+}

@@ -1,0 +1,164 @@
+//! What blocks pass to each other.
+
+use std::fmt;
+
+use burn::backend::DispatchTensor;
+use burn::tensor::kind::Basic;
+use burn::tensor::{Int, Tensor};
+use burn_nn::PaddingConfig2d;
+use burn_nn::pool::MaxPool2dConfig;
+use quantlane::adapter::{Data, Images, Value, Work};
+use quantlane::{Activation, Context, Error, Pool2dOptions, QParams, Quantized, Result, View};
+
+use super::builtin::{OP, activate};
+use crate::apply::{apply_kernel, apply_unary, inspect};
+use crate::layers::weights::single;
+use crate::operand::Element;
+
+/// A batch of images, `[n, c, h, w]`, between blocks: floats, or u8 codes once the model is
+/// calibrated and quantized. Clones share the elements.
+///
+/// Make one with `FeatureMap::from(tensor)`.
+#[derive(Clone)]
+pub struct FeatureMap(pub(super) Value<Burn>);
+
+impl FeatureMap {
+    /// Its values. After a quantized block they are f32.
+    ///
+    /// # Errors
+    /// If there is no memory for them.
+    pub fn to_tensor(&self) -> Result<Tensor<4>> {
+        self.0.to_floats()
+    }
+
+    /// Whether it holds codes.
+    pub fn is_quantized(&self) -> bool {
+        matches!(self.0.data, Data::Codes(_))
+    }
+
+    /// The largest value in each window. Padding takes no part.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
+    pub fn max_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
+        self.0.max_pool(options).map(Self)
+    }
+
+    /// The mean of each channel, as `[n, c, 1, 1]`.
+    ///
+    /// # Errors
+    /// As [`global_avg_pool2d`](crate::global_avg_pool2d).
+    pub fn global_avg_pool2d(&self) -> Result<Tensor<4>> {
+        self.0.global_avg_pool()
+    }
+}
+
+impl From<Tensor<4>> for FeatureMap {
+    fn from(x: Tensor<4>) -> Self {
+        Self(Value::new(Data::Floats(x)))
+    }
+}
+
+impl From<Quantized<Tensor<4, Int>>> for FeatureMap {
+    fn from(x: Quantized<Tensor<4, Int>>) -> Self {
+        Self(Value::new(Data::Codes(x)))
+    }
+}
+
+impl fmt::Debug for FeatureMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.data {
+            Data::Floats(x) => f.debug_tuple("FeatureMap").field(x).finish(),
+            Data::Codes(x) => f.debug_tuple("FeatureMap").field(x).finish(),
+        }
+    }
+}
+
+pub(super) struct Burn;
+
+fn run<T: Element, Out: Basic>(
+    op: &'static str,
+    operands: &[&Data<Burn>],
+    work: Work<T>,
+) -> Result<Tensor<4, Out>> {
+    let other = operands.get(1).map(|other| match other {
+        Data::Floats(x) => (single(x.clone()).into_dispatch(), None),
+        Data::Codes(x) => (x.codes().clone().into_dispatch(), Some(*x.params())),
+    });
+    match operands[0] {
+        Data::Floats(x) => run_on(op, (single(x.clone()), None), other, work),
+        Data::Codes(x) => run_on(op, (x.codes().clone(), Some(*x.params())), other, work),
+    }
+}
+
+fn run_on<T: Element, In: Basic, Out: Basic>(
+    op: &'static str,
+    (x, params): (Tensor<4, In>, Option<QParams>),
+    other: Option<(DispatchTensor, Option<QParams>)>,
+    work: Work<T>,
+) -> Result<Tensor<4, Out>> {
+    let Some((other, other_params)) = other else {
+        return apply_unary(op, &["x"], x, |cx, x| {
+            work(cx, &[x.floats_or_codes(params)?])
+        });
+    };
+    apply_kernel(op, &["x", "the other term"], x, [other], |cx, x, rest| {
+        work(
+            cx,
+            &[
+                x.floats_or_codes(params)?,
+                rest[0].floats_or_codes(other_params)?,
+            ],
+        )
+    })
+}
+
+impl Images for Burn {
+    type Floats = Tensor<4>;
+    type Codes = Tensor<4, Int>;
+    type Error = Error;
+
+    fn floats(op: &'static str, operands: &[&Data<Self>], work: Work<f32>) -> Result<Tensor<4>> {
+        run(op, operands, work)
+    }
+
+    fn codes(op: &'static str, operands: &[&Data<Self>], work: Work<u8>) -> Result<Tensor<4, Int>> {
+        run(op, operands, work)
+    }
+
+    fn read<R>(
+        x: &Tensor<4>,
+        mut read: impl FnMut(&Context, &View<f32>) -> Result<R>,
+    ) -> Result<R> {
+        inspect(OP, &["x"], single(x.clone()), |cx, x| read(cx, &x.view()?))
+    }
+
+    fn shape(x: &Tensor<4>) -> Vec<usize> {
+        x.dims().to_vec()
+    }
+
+    fn add(a: Tensor<4>, b: Tensor<4>, activation: Activation) -> Result<Tensor<4>> {
+        // A quantized block gives f32, whatever the other term is.
+        activate(
+            if a.dtype() == b.dtype() {
+                a + b
+            } else {
+                single(a) + single(b)
+            },
+            activation,
+        )
+    }
+
+    fn max_pool(x: Tensor<4>, options: Pool2dOptions) -> Result<Tensor<4>> {
+        let [top, left, bottom, right] = options.padding;
+        let config = MaxPool2dConfig::new(options.kernel).with_strides(options.stride);
+        Ok(config
+            .with_padding(PaddingConfig2d::Explicit(top, left, bottom, right))
+            .init()
+            .forward(x))
+    }
+
+    fn mean(x: Tensor<4>) -> Result<Tensor<4>> {
+        Ok(x.flatten::<3>(2, 3).mean_dim(2).unsqueeze_dim(3))
+    }
+}

@@ -1,0 +1,51 @@
+//! All of `burn::nn`, with layers that a [`Quantizer`](crate::Quantizer) can turn to int8.
+//!
+//! Change `use burn::nn::..` to `use quantlane_burn::nn::..`. [`Linear`], [`conv::Conv1d`],
+//! [`conv::Conv2d`] and [`LayerNorm`] run on Burn's own layers until they are quantized: on any
+//! device, with gradients, and with the same records. Their parameters are not public fields, so
+//! convert with `From` and `to_float` to reach those.
+//!
+//! Every other name is Burn's own. Its composite layers, such as `MultiHeadAttention`, hold its own
+//! linear layers, and so stay in float.
+//!
+//! # Layers that Burn lacks
+//!
+//! These run in float too, and save passes over memory once they are quantized:
+//!
+//! - [`Linear::with_activation`], [`Linear::forward_residual`] and [`FusedLinear`];
+//! - [`Attention`], whose quantized form has the same bits on every CPU;
+//! - [`ConvBlock`] and [`Join`], which pass a [`FeatureMap`] that calibration keeps in u8.
+//!
+//! # Once quantized
+//!
+//! A layer runs on the Flex device, and computes in f32 whichever float type it takes and gives. It
+//! refuses a tensor that tracks gradients, so quantize `model.valid()` after training.
+//!
+//! Like Burn's, `forward` on the four drop-in layers panics on bad input. `try_forward` returns a
+//! quantized layer's refusal as an error, as the other layers' `forward` does.
+
+mod attend;
+mod blocks;
+mod builtin;
+pub mod conv;
+mod feature_map;
+mod handle;
+mod layer_norm;
+mod linear;
+mod loose;
+pub(crate) mod quantizer;
+mod walk;
+
+pub use attend::Attention;
+pub use blocks::{ConvBlock, Join};
+pub use burn_nn::*;
+pub use feature_map::FeatureMap;
+pub use layer_norm::{LayerNorm, LayerNormConfig};
+pub use linear::{FusedLinear, Linear, LinearConfig};
+
+/// Burn's norms, with the [`LayerNorm`] that can be quantized.
+pub mod norm {
+    pub use burn_nn::norm::*;
+
+    pub use super::layer_norm::{LayerNorm, LayerNormConfig};
+}
