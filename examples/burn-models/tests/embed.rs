@@ -25,7 +25,7 @@ fn assert_same_in_candle(
     model: &str,
     texts: &[&str],
 ) -> anyhow::Result<()> {
-    use candle_models::bert::{Bert, QBert};
+    use candle_models::bert::{Embedder, QBert};
     use quantlane_example_pipelines::embed::{Batch, Metadata};
     use serde_json::Value;
 
@@ -58,7 +58,8 @@ fn assert_same_in_candle(
     assert_eq!(in_candle, in_burn);
 
     let weights = sandbox.path().join(model).join("model.safetensors");
-    let mut from_candle = QBert::from_float(&Bert::load(&metadata.config, weights)?)?.to_file()?;
+    let float = Embedder::load(&metadata.config, &weights)?;
+    let mut from_candle = float.quantize(quantlane_candle::Recipe::new())?.to_file()?;
     for (name, text) in metadata.texts() {
         from_candle.insert_text(name, text)?;
     }

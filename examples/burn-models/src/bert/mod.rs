@@ -1,46 +1,99 @@
-//! A BERT sentence encoder such as MiniLM: [`Bert`] in f32, and [`QBert`] quantized from it.
+//! A BERT sentence encoder such as MiniLM, in f32 and in int8.
 
-mod float;
-mod int8;
+mod network;
+mod wrappers;
 
-use burn::module::{Module, Param};
-use burn::tensor::{Device, Int, Tensor, TensorData};
-use burn_nn::Embedding;
-use quantlane_example_pipelines::embed::Batch;
+use std::path::Path;
 
-pub use float::Bert;
-pub use int8::QBert;
+use burn::module::Module;
+use burn::tensor::Device;
+use quantlane_burn::{ModelFile, Quantizer, Recipe, Result};
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder, read_checkpoint};
 
-/// The tables that turn tokens into vectors. They are only looked up, so both models keep f32.
+use network::Network;
+pub use wrappers::{Bert, QBert};
+
+/// A BERT in either precision. In int8 each linear layer quantizes its input row by row, so there is
+/// no calibration, and a sentence's embedding has the same bits in any batch.
 #[derive(Module, Debug)]
-struct Embeddings {
-    words: Embedding,
-    /// With the first token type added in, since a lone sentence has no other.
-    positions: Embedding,
+pub struct Embedder {
+    network: Network,
 }
 
-impl Embeddings {
-    fn new(words: Tensor<2>, positions: Tensor<2>) -> Self {
-        let table = |weight| Embedding {
-            weight: Param::from_tensor(weight),
-        };
-        Self {
-            words: table(words),
-            positions: table(positions),
-        }
+impl Embedder {
+    /// Loads a safetensors checkpoint, in f32.
+    ///
+    /// # Errors
+    /// As [`read_checkpoint`].
+    pub fn load(config: &Config, weights: &Path, device: &Device) -> anyhow::Result<Self> {
+        let file = read_checkpoint(config, weights)?.into();
+        Ok(Self::open(file, config, Quantizer::new(), device)?)
     }
 
-    /// Gives `[tokens, hidden]`.
-    fn forward(&self, batch: &Batch) -> Tensor<2> {
-        let device = self.words.weight.val().device();
-        let words = self.words.forward(indices(&batch.ids, &device).unsqueeze());
-        let positions = self
-            .positions
-            .forward(indices(&batch.positions, &device).unsqueeze());
-        (words + positions).squeeze_dim(0)
+    /// The model that [`to_file`](Self::to_file) stored, in either framework.
+    ///
+    /// # Errors
+    /// If a layer is missing, stray or misshapen.
+    pub fn from_file(file: ModelFile, config: &Config) -> Result<Self> {
+        Self::open(file, config, Quantizer::new(), &Device::flex())
+    }
+
+    fn open(
+        file: ModelFile,
+        config: &Config,
+        mut quantizer: Quantizer,
+        device: &Device,
+    ) -> Result<Self> {
+        // Burn makes every layer before it loads one. Past the file's size, one is sure to be missing.
+        let num_hidden_layers = config.num_hidden_layers.min(file.names().count() + 1);
+        let network = Network::new(
+            &Config {
+                num_hidden_layers,
+                ..config.clone()
+            },
+            device,
+        )?;
+        quantizer
+            .load_file(file, network)
+            .map(|network| Self { network })
+    }
+
+    /// Turns the linear layers to int8, by `recipe`.
+    ///
+    /// # Errors
+    /// If the model is quantized already.
+    pub fn quantize(self, recipe: Recipe) -> Result<Self> {
+        let mut quantizer = self.quantizer();
+        quantizer.configure("*", recipe)?;
+        quantizer.quantize()?;
+        Ok(self)
+    }
+
+    /// The weights, ready to save.
+    ///
+    /// # Errors
+    /// If there is no memory for the copy.
+    pub fn to_file(&self) -> Result<ModelFile> {
+        Quantizer::new().to_file(&self.network)
+    }
+
+    fn quantizer(&self) -> Quantizer {
+        let mut quantizer = Quantizer::new();
+        quantizer.attach(&self.network).expect("it has a norm");
+        quantizer
     }
 }
 
-fn indices(values: &[u32], device: &Device) -> Tensor<1, Int> {
-    Tensor::from_data(TensorData::from(values), device)
+impl Encoder for Embedder {
+    fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(batch.pool(&self.token_states(batch)?))
+    }
+
+    fn token_states(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.network.forward(batch)?.into_data().try_into_vec()?)
+    }
+
+    fn size_in_bytes(&self) -> usize {
+        self.quantizer().size_in_bytes()
+    }
 }

@@ -1,39 +1,96 @@
-//! A BERT sentence encoder such as MiniLM: [`Bert`] in f32, and [`QBert`] quantized from it.
+//! A BERT sentence encoder such as MiniLM, in f32 and in int8.
 
-mod float;
-mod int8;
+mod network;
+mod wrappers;
 
-use candle_core::{Device, Module, Result, Tensor};
-use candle_nn::Embedding;
-use quantlane_example_pipelines::embed::Batch;
+use std::path::Path;
 
-pub use float::Bert;
-pub use int8::QBert;
+use candle_core::Result;
+use quantlane_candle::{ModelFile, Quantizer, Recipe};
+use quantlane_example_pipelines::embed::{Batch, Config, Encoder, read_checkpoint};
 
-/// The tables that turn tokens into vectors. They are only looked up, so both models keep f32.
-#[derive(Clone, Debug)]
-struct Embeddings {
-    words: Embedding,
-    /// With the first token type added in, since a lone sentence has no other.
-    positions: Embedding,
+use network::Network;
+pub use wrappers::{Bert, QBert};
+
+/// A BERT in either precision. In int8 each linear layer quantizes its input row by row, so there is
+/// no calibration, and a sentence's embedding has the same bits in any batch.
+#[derive(Debug)]
+pub struct Embedder {
+    network: Network,
+    config: Config,
+    quantizer: Quantizer,
 }
 
-impl Embeddings {
-    /// Gives `[tokens, hidden]`.
-    fn forward(&self, batch: &Batch) -> Result<Tensor> {
-        let words = self.words.forward(&indices(&batch.ids)?)?;
-        words + self.positions.forward(&indices(&batch.positions)?)?
+impl Embedder {
+    /// Loads a safetensors checkpoint, in f32.
+    ///
+    /// # Errors
+    /// As [`read_checkpoint`].
+    pub fn load(config: &Config, weights: &Path) -> anyhow::Result<Self> {
+        Ok(Self::from_file(
+            read_checkpoint(config, weights)?.into(),
+            config,
+        )?)
+    }
+
+    /// The model that [`to_file`](Self::to_file) stored, in either framework.
+    ///
+    /// # Errors
+    /// If a layer is missing, stray or misshapen.
+    pub fn from_file(file: ModelFile, config: &Config) -> Result<Self> {
+        Self::open(file, config, Quantizer::new())
+    }
+
+    fn open(file: ModelFile, config: &Config, mut quantizer: Quantizer) -> Result<Self> {
+        let network = quantizer.load_file(file, |vb| Network::new(config, &vb))?;
+        Ok(Self {
+            network,
+            config: config.clone(),
+            quantizer,
+        })
+    }
+
+    /// A copy that can be quantized on its own.
+    ///
+    /// # Errors
+    /// If there is no memory for it.
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::from_file(self.to_file()?, &self.config)
+    }
+
+    /// Turns the linear layers to int8, by `recipe`.
+    ///
+    /// # Errors
+    /// If the model is quantized already.
+    pub fn quantize(mut self, recipe: Recipe) -> Result<Self> {
+        self.quantizer.configure("*", recipe)?;
+        self.quantizer.quantize()?;
+        Ok(self)
+    }
+
+    /// The weights, ready to save.
+    ///
+    /// # Errors
+    /// If there is no memory for the copy.
+    pub fn to_file(&self) -> Result<ModelFile> {
+        self.quantizer.to_file()
+    }
+
+    fn states(&self, batch: &Batch) -> Result<Vec<f32>> {
+        self.network.forward(batch)?.flatten_all()?.to_vec1()
+    }
+}
+
+impl Encoder for Embedder {
+    fn embed(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(batch.pool(&self.states(batch)?))
+    }
+
+    fn token_states(&self, batch: &Batch) -> anyhow::Result<Vec<f32>> {
+        Ok(self.states(batch)?)
     }
 
     fn size_in_bytes(&self) -> usize {
-        bytes([self.words.embeddings(), self.positions.embeddings()])
+        self.quantizer.size_in_bytes()
     }
-}
-
-fn indices(values: &[u32]) -> Result<Tensor> {
-    Tensor::new(values, &Device::Cpu)
-}
-
-fn bytes<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> usize {
-    tensors.into_iter().map(Tensor::elem_count).sum::<usize>() * size_of::<f32>()
 }

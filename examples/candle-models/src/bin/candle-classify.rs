@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use candle_models::resnet::{QResNet, ResNet, input};
+use candle_models::resnet::{Classifier, input};
 use quantlane_candle::ModelFile;
 use quantlane_example_pipelines::classify::{self, Framework, Pixels};
 
@@ -12,40 +12,48 @@ struct Candle;
 
 impl Framework for Candle {
     const PROGRAM: &str = env!("CARGO_BIN_NAME");
-    type Float = ResNet;
-    type Int8 = QResNet;
+    type Float = Classifier;
+    type Int8 = Classifier;
 
-    fn load_float(path: &Path) -> Result<ResNet> {
-        ResNet::load(path)
+    fn load_float(path: &Path) -> Result<Classifier> {
+        Classifier::load(path)
     }
 
     fn quantize(
-        model: &ResNet,
+        model: &Classifier,
         calibration: impl Iterator<Item = Result<Pixels>>,
-    ) -> Result<QResNet> {
-        QResNet::quantize(model, calibration)
+    ) -> Result<Classifier> {
+        Classifier::from_file(model.to_file()?)?.quantize(calibration)
     }
 
-    fn save(model: &QResNet, card: &str, path: &Path) -> Result<()> {
+    fn into_int8(
+        model: Classifier,
+        calibration: impl Iterator<Item = Result<Pixels>>,
+    ) -> Result<Classifier> {
+        model.quantize(calibration)
+    }
+
+    fn save(model: &Classifier, card: &str, path: &Path) -> Result<()> {
         let mut file = model.to_file()?;
         file.insert_text("card", card)?;
         Ok(file.save(path)?)
     }
 
-    fn load_saved(path: &Path) -> Result<(QResNet, String)> {
+    fn load_saved(path: &Path) -> Result<(Classifier, String)> {
         let file = ModelFile::load(path)?;
-        Ok((QResNet::from_file(&file)?, file.text("card")?.to_owned()))
+        let card = file.text("card")?.to_owned();
+        Ok((Classifier::from_file(file)?, card))
     }
 
-    fn run_float(model: &ResNet, pixels: Pixels) -> Result<Vec<f32>> {
+    fn run_float(model: &Classifier, pixels: Pixels) -> Result<Vec<f32>> {
+        Self::run_int8(model, pixels)
+    }
+
+    fn run_int8(model: &Classifier, pixels: Pixels) -> Result<Vec<f32>> {
         Ok(model.forward(&input(pixels)?)?.flatten_all()?.to_vec1()?)
     }
 
-    fn run_int8(model: &QResNet, pixels: Pixels) -> Result<Vec<f32>> {
-        Ok(model.forward(&input(pixels)?)?.flatten_all()?.to_vec1()?)
-    }
-
-    fn sizes(int8: &QResNet, float: &ResNet) -> (usize, usize) {
+    fn sizes(int8: &Classifier, float: &Classifier) -> (usize, usize) {
         (int8.size_in_bytes(), float.size_in_bytes())
     }
 }

@@ -5,25 +5,29 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use candle_models::bert::{Bert, QBert};
-use quantlane_candle::ModelFile;
+use candle_models::bert::Embedder;
+use quantlane_candle::{ModelFile, Recipe};
 use quantlane_example_pipelines::embed::{self, Config, Framework, Metadata};
 
 struct Candle;
 
 impl Framework for Candle {
-    type Float = Bert;
-    type Int8 = QBert;
+    type Float = Embedder;
+    type Int8 = Embedder;
 
-    fn load(config: &Config, weights: &Path) -> Result<Bert> {
-        Ok(Bert::load(config, weights)?)
+    fn load(config: &Config, weights: &Path) -> Result<Embedder> {
+        Embedder::load(config, weights)
     }
 
-    fn quantize(model: &Bert) -> Result<QBert> {
-        Ok(QBert::from_float(model)?)
+    fn quantize(model: &Embedder) -> Result<Embedder> {
+        Self::into_int8(model.try_clone()?)
     }
 
-    fn save(model: &QBert, metadata: &Metadata, path: &Path) -> Result<()> {
+    fn into_int8(model: Embedder) -> Result<Embedder> {
+        Ok(model.quantize(Recipe::new())?)
+    }
+
+    fn save(model: &Embedder, metadata: &Metadata, path: &Path) -> Result<()> {
         let mut file = model.to_file()?;
         for (name, text) in metadata.texts() {
             file.insert_text(name, text)?;
@@ -34,15 +38,16 @@ impl Framework for Candle {
         Ok(file.save(path)?)
     }
 
-    fn open(path: &Path) -> Result<(QBert, Metadata)> {
-        let file = ModelFile::load(path)?;
+    fn open(path: &Path) -> Result<(Embedder, Metadata)> {
+        let mut file = ModelFile::load(path)?;
         let metadata = Metadata::from_saved(
             |name| file.text(name).ok(),
             |name| Ok(file.tensor(name)?.to_vec1()?),
         )?;
-        let model = QBert::from_file(&file, &metadata.config)?;
-        model.check(&metadata.config)?;
-        Ok((model, metadata))
+        for (name, _) in metadata.vectors() {
+            file.remove(&name);
+        }
+        Ok((Embedder::from_file(file, &metadata.config)?, metadata))
     }
 }
 

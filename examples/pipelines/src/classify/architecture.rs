@@ -5,8 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use quantlane::Conv2dOptions;
-use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
+
+use crate::hub::Weights;
 
 /// What timm's batch norms add to the variance.
 pub const NORM_EPSILON: f64 = 1e-5;
@@ -73,13 +74,13 @@ impl Architecture {
     /// If it cannot be read, if a tensor is missing or does not fit its neighbours, or if one is
     /// left over: a variant with more layers would otherwise run, and give wrong answers.
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-        let file = SafeTensors::deserialize(&bytes)
-            .with_context(|| format!("{path:?} is not a safetensors file"))?;
-        let shapes = file
-            .iter()
+        Self::of(&Weights::load(path)?, path)
+    }
+
+    pub(super) fn of(weights: &Weights, path: &Path) -> Result<Self> {
+        let shapes = (weights.shapes())
             .filter(|(name, _)| !name.ends_with(".num_batches_tracked"))
-            .map(|(name, tensor)| (name.to_owned(), tensor.shape().to_vec()));
+            .map(|(name, shape)| (name.clone(), shape.clone()));
         Shapes(shapes.collect())
             .into_architecture()
             .with_context(|| format!("{path:?} is not a plain ResNet in timm's layout"))

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use image::{Rgb, RgbImage, imageops};
+use quantlane::{Outliers, Recipe};
 use quantlane_example_support::photo::SAMPLES;
 
-use super::{BlockSpec, Pixels, Preprocess};
+use super::{Architecture, BlockSpec, Pixels, Preprocess};
 
 /// The squares cut from each embedded photo: their side in percent of its shorter one, and their
 /// place in percent of the room that leaves across and down.
@@ -83,4 +84,12 @@ pub fn headroom(block: &BlockSpec) -> f32 {
     } else {
         1.0
     }
+}
+
+/// The patterns and recipes to give a quantizer.
+pub fn recipes(architecture: &Architecture) -> impl Iterator<Item = (&str, Recipe)> {
+    let blocks = architecture.blocks.iter();
+    let blocks = blocks.map(|block| (&*block.name, Recipe::new().with_headroom(headroom(block))));
+    // Pooled features are never negative, and a rotation would give up the bit that this saves.
+    blocks.chain([("fc", Recipe::new().with_outliers(Outliers::Ignore))])
 }

@@ -3,6 +3,7 @@
 mod architecture;
 mod calibration;
 mod card;
+mod checkpoint;
 mod photos;
 mod preprocess;
 mod program;
@@ -10,7 +11,8 @@ mod report;
 mod rounding;
 
 pub use architecture::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
-pub use calibration::{default_calibration, headroom};
+pub use calibration::{default_calibration, headroom, recipes};
+pub use checkpoint::read_checkpoint;
 pub use preprocess::{Pixels, Preprocess};
 pub use program::{Framework, main};
 pub use rounding::round_filters;

@@ -43,6 +43,13 @@ pub trait Framework {
         model: &Self::Float,
         calibration: impl Iterator<Item = Result<Pixels>>,
     ) -> Result<Self::Int8>;
+    /// [`quantize`](Self::quantize), for a model that is not needed afterwards.
+    fn into_int8(
+        model: Self::Float,
+        calibration: impl Iterator<Item = Result<Pixels>>,
+    ) -> Result<Self::Int8> {
+        Self::quantize(&model, calibration)
+    }
     /// Writes the model and the text `card` to one file.
     fn save(model: &Self::Int8, card: &str, path: &Path) -> Result<()>;
     /// Reads what [`save`](Self::save) wrote.
@@ -136,35 +143,34 @@ fn load<F: Framework>(args: &Args, reader: &mut Reader) -> Result<(Model<F>, Car
     let style = ProgressStyle::with_template("calibrating on photo {pos}")?;
     let bar = ProgressBar::no_length().with_style(style);
     let bar = bar.with_finish(ProgressFinish::AndClear);
-    let int8 = if let Some(folder) = &args.calibrate {
-        let mut photos = reader.photos(folder).peekable();
-        ensure!(
-            photos.peek().is_some(),
-            "no photo to calibrate on in {folder:?}"
-        );
-        let mut contrast = Contrast::new(&card.preprocess);
-        let pixels = photos.map(|(_, photo)| card.preprocess.apply(&photo));
-        let pixels = pixels.inspect(|pixels| contrast.add(pixels)).map(Ok);
-        let int8 = F::quantize(&float, pixels.progress_with(bar))?;
-        if contrast.is_flat() {
-            cli::warn(format_args!(
-                "every photo in {folder:?} is nearly flat, so the int8 model will answer poorly: \
-                 calibrate on photos like those that it is to classify"
-            ));
+    let quantize = |pixels: &mut dyn Iterator<Item = Result<Pixels>>| {
+        let pixels = pixels.progress_with(bar);
+        if !args.model.compare {
+            return F::into_int8(float, pixels).map(Model::Int8);
         }
-        int8
-    } else {
-        F::quantize(
-            &float,
-            default_calibration(&card.preprocess).progress_with(bar),
-        )?
+        let (int8, mut comparison) = (F::quantize(&float, pixels)?, Comparison::default());
+        (comparison.costs.int8.bytes, comparison.costs.f32.bytes) = F::sizes(&int8, &float);
+        Ok(Model::Both(int8, float, comparison))
     };
-    if !args.model.compare {
-        return Ok((Model::Int8(int8), card));
+    let Some(folder) = &args.calibrate else {
+        let model = quantize(&mut default_calibration(&card.preprocess))?;
+        return Ok((model, card));
+    };
+    let mut photos = reader.photos(folder).peekable();
+    ensure!(
+        photos.peek().is_some(),
+        "no photo to calibrate on in {folder:?}"
+    );
+    let mut contrast = Contrast::new(&card.preprocess);
+    let pixels = photos.map(|(_, photo)| card.preprocess.apply(&photo));
+    let model = quantize(&mut pixels.inspect(|pixels| contrast.add(pixels)).map(Ok))?;
+    if contrast.is_flat() {
+        cli::warn(format_args!(
+            "every photo in {folder:?} is nearly flat, so the int8 model will answer poorly: \
+             calibrate on photos like those that it is to classify"
+        ));
     }
-    let mut comparison = Comparison::default();
-    (comparison.costs.int8.bytes, comparison.costs.f32.bytes) = F::sizes(&int8, &float);
-    Ok((Model::Both(int8, float, comparison), card))
+    Ok((model, card))
 }
 
 enum Model<F: Framework> {

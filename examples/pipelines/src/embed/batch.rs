@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::Config;
+use super::{Config, normalize};
 
 /// The tokens of one or more sentences. All but `lengths` have one entry for each token.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +42,22 @@ impl Batch {
             batch.lengths.push(length);
         }
         Ok(batch)
+    }
+
+    /// The mean of each sentence's token `states`, scaled to length 1, one after another. Unlike
+    /// with a framework's reductions, the bits are the same on every CPU.
+    pub fn pool(&self, states: &[f32]) -> Vec<f32> {
+        let width = states.len().checked_div(self.ids.len()).unwrap_or(0).max(1);
+        // The sums point where the means do.
+        let mut sums = vec![0.0; self.lengths.len() * width];
+        for (state, &owner) in states.chunks(width).zip(&self.owners) {
+            let sum = &mut sums[owner as usize * width..][..width];
+            sum.iter_mut()
+                .zip(state)
+                .for_each(|(sum, value)| *sum += value);
+        }
+        sums.chunks_mut(width).for_each(normalize);
+        sums
     }
 
     /// Each sentence's first token and length.

@@ -1,6 +1,7 @@
 //! All of the embed programs but the model: a framework implements [`Framework`] and calls [`main`].
 
 mod batch;
+mod checkpoint;
 mod config;
 mod head;
 mod lines;
@@ -18,6 +19,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 pub use batch::Batch;
+pub use checkpoint::read_checkpoint;
 pub use config::Config;
 pub use head::normalize;
 pub use metadata::Metadata;
@@ -62,6 +64,14 @@ pub trait Framework {
     /// # Errors
     /// If a weight is not finite.
     fn quantize(model: &Self::Float) -> Result<Self::Int8>;
+
+    /// [`quantize`](Self::quantize), for a model that is not needed afterwards.
+    ///
+    /// # Errors
+    /// As that.
+    fn into_int8(model: Self::Float) -> Result<Self::Int8> {
+        Self::quantize(&model)
+    }
 
     /// Writes `model` and `metadata` to one file.
     ///

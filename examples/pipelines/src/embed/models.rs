@@ -36,8 +36,11 @@ impl Models {
                     main: Box::new(float),
                 });
             }
-            let int8 = F::quantize(&float).with_context(unusable)?;
-            (metadata, int8, Some(float).filter(|_| args.compare))
+            let (int8, float) = match args.compare {
+                true => (F::quantize(&float), Some(float)),
+                false => (F::into_int8(float), None),
+            };
+            (metadata, int8.with_context(unusable)?, float)
         };
         if let Some(path) = &args.save {
             F::save(&int8, &metadata, path)?;

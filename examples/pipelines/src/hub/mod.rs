@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use download::Need;
 pub use weights::Weights;
+pub(crate) use weights::check_finite;
 
 /// Where a model comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,38 +1,49 @@
 //! Reading a float checkpoint.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
-use safetensors::tensor::TensorInfo;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
 
-/// The tensors of a safetensors file, as f32, for a framework that has no reader of its own.
+/// The limit that safetensors sets.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// The tensors of a safetensors file, as f32. Each stays on disk until it is asked for.
 pub struct Weights {
-    bytes: Vec<u8>,
+    file: Mutex<File>,
     /// Where the tensors' offsets count from.
-    start: usize,
+    start: u64,
     tensors: HashMap<String, TensorInfo>,
 }
 
 impl Weights {
-    /// Reads the file at `path`.
+    /// Opens the file at `path`.
     ///
     /// # Errors
     /// If it cannot be read or is not a whole safetensors file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (header, metadata) = SafeTensors::read_metadata(&bytes)
+        let mut file =
+            File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (start, metadata) = read_header(&mut file)
             .map_err(|error| anyhow!("{} is not a safetensors file: {error}", path.display()))?;
         let tensors = metadata.tensors().into_iter();
         Ok(Self {
-            bytes,
-            start: size_of::<u64>() + header,
+            file: Mutex::new(file),
+            start,
             tensors: tensors.map(|(name, info)| (name, info.clone())).collect(),
         })
+    }
+
+    /// The name and shape of each tensor.
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = (&String, &Vec<usize>)> {
+        self.tensors.iter().map(|(name, info)| (name, &info.shape))
     }
 
     /// The shape of the tensor `name`, if there is one.
@@ -53,17 +64,66 @@ impl Weights {
             info.shape
         );
         let (from, to) = info.data_offsets;
-        let bytes = &self.bytes[self.start..][from..to];
-        Ok(match info.dtype {
-            Dtype::F16 => decode(bytes, |b| f16::from_le_bytes(b).to_f32()),
-            Dtype::BF16 => decode(bytes, |b| bf16::from_le_bytes(b).to_f32()),
-            Dtype::F32 => decode(bytes, f32::from_le_bytes),
-            Dtype::F64 => decode(bytes, |b| f64::from_le_bytes(b) as f32),
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(self.start + from as u64))?;
+        let (file, len) = (&mut *file, to - from);
+        let values = match info.dtype {
+            Dtype::F16 => decode(file, len, |b| f16::from_le_bytes(b).to_f32()),
+            Dtype::BF16 => decode(file, len, |b| bf16::from_le_bytes(b).to_f32()),
+            Dtype::F32 => decode(file, len, f32::from_le_bytes),
+            Dtype::F64 => decode(file, len, |b| f64::from_le_bytes(b) as f32),
             other => bail!("{name} holds {other}, not floats"),
-        })
+        };
+        values.with_context(|| format!("cannot read {name}"))
+    }
+
+    /// [`get`](Self::get), which refuses damaged weights while their name is still known. A ReLU
+    /// may turn NaN into zero, so they could give answers that look sound.
+    pub(crate) fn finite(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let values = self.get(name, shape)?;
+        check_finite(name, &values).map(|()| values)
     }
 }
 
-fn decode<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f32) -> Vec<f32> {
-    bytes.as_chunks().0.iter().copied().map(value).collect()
+pub(crate) fn check_finite(name: &str, values: &[f32]) -> Result<()> {
+    // With no early exit, the loop is vectorized.
+    let damaged = values.iter().filter(|value| !value.is_finite()).count();
+    ensure!(damaged == 0, "{name} has a weight that is not finite");
+    Ok(())
+}
+
+/// The header, and where it ends.
+fn read_header(file: &mut File) -> Result<(u64, Metadata)> {
+    let (size, mut length) = (file.metadata()?.len(), [0; size_of::<u64>()]);
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    ensure!(
+        length <= MAX_HEADER_BYTES.min(size),
+        "its header is too large"
+    );
+    let mut header = vec![0; length as usize];
+    file.read_exact(&mut header)?;
+    let metadata: Metadata = serde_json::from_slice(&header)?;
+    let start = file.stream_position()?;
+    let (found, wanted) = (size.saturating_sub(start), metadata.data_len() as u64);
+    ensure!(
+        found == wanted,
+        "it has {found} bytes of tensors, not {wanted}"
+    );
+    Ok((start, metadata))
+}
+
+fn decode<const N: usize>(
+    file: &mut File,
+    len: usize,
+    value: impl Fn([u8; N]) -> f32,
+) -> Result<Vec<f32>> {
+    let (mut values, mut buffer) = (Vec::new(), [0; 1 << 16]);
+    values.try_reserve_exact(len / N)?;
+    while values.len() < len / N {
+        let bytes = &mut buffer[..(len - values.len() * N).min(1 << 16)];
+        file.read_exact(bytes)?;
+        values.extend(bytes.as_chunks().0.iter().copied().map(&value));
+    }
+    Ok(values)
 }

@@ -87,7 +87,7 @@ fn a_saved_layer_that_does_not_fit_is_named_with_its_file() {
     fixtures::misplace(&sandbox.path("saved"), "layer2.1.conv1", "layer4.1.conv1");
     let outcome = sandbox.run("--model saved");
     assert!(outcome.stderr.contains("saved"), "{outcome:?}");
-    outcome.refused("the layer layer2.1");
+    outcome.refused("layer `layer2.1.conv1` has shape");
 }
 
 #[test]

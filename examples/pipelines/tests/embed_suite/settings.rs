@@ -293,19 +293,19 @@ fn ranking_needs_a_similarity_that_agrees_with_the_cosine() {
 #[test]
 fn a_saved_layer_that_does_not_fit_is_named_with_its_file() {
     for (name, other, words) in [
-        ("words", "positions", "the table words"),
+        ("words", "positions", "tensor `words`"),
         (
             "layers.1.qkv",
             "layers.1.intermediate",
-            "the layer layers.1",
+            "layer `layers.1.qkv`",
         ),
-        ("layers.0.output", "layers.0.qkv", "the layer layers.0"),
+        ("layers.0.output", "layers.0.qkv", "layer `layers.0.output`"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.embed("model", &["--save", "saved"]).quiet();
         fixtures::misplace(&sandbox.path().join("saved"), name, other);
         sandbox
             .embed("saved", &[])
-            .assert_fails_with(&format!("cannot use saved: {words}"));
+            .assert_fails_with(&format!("cannot use saved: Quantizer: {words}"));
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Error, Result, ensure};
 use burn::tensor::Device;
+use quantlane::Recipe;
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 use quantlane_example_pipelines::hub::Source;
 use tokenizers::{Tokenizer, TruncationParams};
@@ -85,17 +86,14 @@ impl Workload for MiniLm {
     }
 
     fn in_candle(self) -> Result<Ours> {
-        use candle_models::bert::{Bert, QBert};
-
-        let float = Bert::load(&config()?, file("model.safetensors")?)?;
-        self.ours(QBert::from_float(&float)?, float)
+        let load = || candle_models::bert::Embedder::load(&config()?, &file("model.safetensors")?);
+        self.ours(load()?.quantize(Recipe::new())?, load()?)
     }
 
     fn in_burn(self) -> Result<Ours> {
-        use burn_models::bert::{Bert, QBert};
-
-        let float = Bert::load(&config()?, file("model.safetensors")?, &Device::flex())?;
-        self.ours(QBert::from_float(&float)?, float)
+        let weights = file("model.safetensors")?;
+        let float = burn_models::bert::Embedder::load(&config()?, &weights, &Device::flex())?;
+        self.ours(float.clone().quantize(Recipe::new())?, float)
     }
 
     fn graphs(self) -> Graphs {
