@@ -1,19 +1,28 @@
-use burn::nn::LinearConfig;
-use burn::tensor::{Device, Distribution, Int, Tensor};
-use quantlane_burn::{QLinear, Result, ScatterMode};
+use burn::module::Module;
+use burn::tensor::{Device, Distribution, Tensor, activation::relu};
+use quantlane_burn::nn::{Linear, LinearConfig}; // in place of burn::nn
+use quantlane_burn::{Quantizer, Result};
+
+#[derive(Module, Debug)]
+struct Mlp {
+    up: Linear,
+    down: Linear,
+}
 
 fn main() -> Result<()> {
-    let cpu = &Device::flex();
-    let linear = LinearConfig::new(64, 32).init(cpu);
-    let layer = QLinear::from_float(&linear)?; // int8 inside; f32 in and out
+    let linear = |inputs, outputs| LinearConfig::new(inputs, outputs).init(&Device::flex());
+    let mlp = || Mlp { up: linear(64, 256), down: linear(256, 64) };
+    let run = |mlp: &Mlp, x: &Tensor<2>| mlp.down.forward(relu(mlp.up.forward(x.clone())));
+    let samples = [Tensor::random([8, 64], Distribution::Normal(0.0, 1.0), &Device::flex())];
+    let path = std::env::temp_dir().join("burn-mlp.safetensors");
 
-    let tokens = Tensor::<2>::random([5, 64], Distribution::Normal(0.0, 1.0), cpu);
-    let hidden = quantlane_burn::relu(layer.forward(tokens)?)?;
+    let (model, mut quantizer) = (mlp(), Quantizer::new());
+    quantizer.attach(&model)?;
+    println!("{}", quantizer.report(&samples, |x| run(&model, x))?); // each layer's error
+    quantizer.quantize()?; // now it runs in int8
+    quantizer.save(&path, &model)?;
 
-    // Add each token to its sentence's row.
-    let sentence = Tensor::<1, Int>::from_data([0, 0, 0, 1, 1], cpu);
-    let zeros = Tensor::zeros([2, 32], cpu);
-    let sums = quantlane_burn::scatter(zeros, 0, sentence, hidden, ScatterMode::Add)?;
-    assert_eq!(sums.dims(), [2, 32]);
+    let loaded = Quantizer::new().load(&path, mlp())?; // needs no float weights
+    assert_eq!(run(&loaded, &samples[0]).into_data(), run(&model, &samples[0]).into_data());
     Ok(())
 }

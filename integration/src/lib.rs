@@ -2,4 +2,5 @@
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/quantizing.md")]
+#[doc = include_str!("../../docs/layers.md")]
 struct Quantizing;

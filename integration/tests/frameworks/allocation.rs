@@ -61,6 +61,11 @@ pub fn peak<R>(call: impl FnOnce() -> R) -> (R, usize) {
     (result, PEAK.load(Relaxed) - before)
 }
 
+/// The bytes that the process holds now.
+pub fn live() -> usize {
+    LIVE.load(Relaxed)
+}
+
 fn counted<R>(call: impl FnOnce() -> R) -> (R, usize) {
     let before = ALLOCATED.load(Relaxed);
     let result = call();

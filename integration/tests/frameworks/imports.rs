@@ -82,11 +82,16 @@ fn no_module_imports_one_that_imports_it() {
         "gemm/tile",
         "gemm/tile/avx2",
         "layers",
+        "model",
         "strided",
     ] {
         let absolute = format!("crate::{}::", folder.replace('/', "::"));
         let modules = graph(&source("quantlane").join(folder), &["super::", &absolute]);
         assert_eq!(tangled(modules), [""; 0], "in {folder}");
+    }
+    for name in ["quantlane-candle", "quantlane-burn"] {
+        let modules = graph(&source(name).join("nn"), &["super::"]);
+        assert_eq!(tangled(modules), [""; 0], "in {name}'s nn");
     }
 }
 

@@ -49,3 +49,4 @@ mod pitfalls;
 mod readme;
 mod threads;
 mod training;
+mod whole;

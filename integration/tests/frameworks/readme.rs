@@ -8,7 +8,7 @@ macro_rules! programs {
         mod $name {
             #[allow(unused_imports)]
             mod burn {
-                pub use ::burn::tensor;
+                pub use ::burn::*;
                 pub use burn_nn as nn;
             }
 
