@@ -133,11 +133,7 @@ fn what_cannot_be_rotated_is_refused() {
         QParams::u8(1.0, 0).unwrap(),
     );
     let codes = Quantized::new(View::from(&[0u8; 8]), params);
-    assert_refused(
-        layer.forward(&cx, &codes),
-        ErrorKind::Quantization,
-        "rotated",
-    );
+    assert_refused(layer.forward(&cx, &codes), ErrorKind::DType, "rotated");
     assert_refused(
         layer.with_options(LayerOptions::new().with_input(params)),
         ErrorKind::Quantization,
