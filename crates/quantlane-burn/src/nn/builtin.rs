@@ -81,7 +81,7 @@ impl adapter::Builtin for Builtin {
             Self::Fused(parts) => {
                 let mut start = 0;
                 for part in parts {
-                    let [inputs, outputs] = part.weight.lazy_shape().dims();
+                    let [inputs, outputs] = dims(&part.weight);
                     let bias = bias.as_ref().map(|bias| bias[start..][..outputs].to_vec());
                     fill_linear(part, &weight[start * inputs..][..outputs * inputs], bias);
                     start += outputs;
@@ -100,7 +100,7 @@ impl adapter::Builtin for Builtin {
 }
 
 fn fill_linear(linear: &mut Linear, weight: &[f32], bias: Option<Vec<f32>>) {
-    let [inputs, outputs] = linear.weight.lazy_shape().dims();
+    let [inputs, outputs] = dims(&linear.weight);
     fill(
         &mut linear.weight,
         transposed(weight, outputs, inputs),
@@ -137,12 +137,22 @@ fn fill<const D: usize>(
     });
 }
 
+/// The shape that the layer uses, found without running the initializer. Until that has run, Burn
+/// gives a record's shape, which for `LinearLayout::Col` is the transpose.
+pub(super) fn dims<const D: usize>(param: &Param<Tensor<D>>) -> [usize; D] {
+    if D != 2 || param.is_initialized() {
+        return param.lazy_shape().dims();
+    }
+    let stand_in = Tensor::<D>::zeros([1; D], &param.lazy_device()).expand(param.lazy_shape());
+    param.clone().transform_for_load(stand_in, param.id).dims()
+}
+
 /// `param` with these row-major values. It keeps its settings, and its initializer never runs.
 pub(super) fn refilled<const D: usize>(
     param: Param<Tensor<D>>,
     values: Vec<f32>,
 ) -> Param<Tensor<D>> {
-    let data = TensorData::new(values, param.lazy_shape());
+    let data = TensorData::new(values, dims(&param));
     let (id, tensor) = (param.id, Tensor::<D>::from_data(data, &param.lazy_device()));
     // Loading may transpose the tensor, for a record's layout. This one is as the layer uses it.
     let loaded = param.transform_for_load(tensor.clone(), id);

@@ -6,7 +6,7 @@ use burn_nn::{Initializer, LinearLayout};
 use quantlane::adapter::{Kind, Spec, State, error};
 use quantlane::{Activation, ErrorKind, Result};
 
-use super::builtin::Builtin;
+use super::builtin::{Builtin, dims};
 use super::handle::{Handle, drop_in, module};
 
 /// [`burn_nn::LinearConfig`], for a [`Linear`] that can be quantized.
@@ -106,7 +106,7 @@ impl Linear {
 }
 
 fn spec(linear: &burn_nn::Linear) -> Spec {
-    let [inputs, outputs] = linear.weight.lazy_shape().dims();
+    let [inputs, outputs] = dims(&linear.weight);
     let (shape, bias) = (vec![outputs, inputs], linear.bias.is_some());
     Spec {
         kind: Kind::Linear,

@@ -7,7 +7,7 @@ use burn::tensor::{Bool, Int, Tensor, TensorData};
 use quantlane::adapter::{Assembly, Builtin as _, Layer, State, exact_floats};
 use quantlane::{Error, ModelFile, Result, View};
 
-use super::builtin::{Builtin, OP, refilled, transposed};
+use super::builtin::{Builtin, OP, dims, refilled, transposed};
 use super::walk::Walk;
 use crate::apply::inspect;
 use crate::context::context;
@@ -149,7 +149,7 @@ impl ModuleMapper for Loader<'_> {
     }
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let values = match param.lazy_shape()[..] {
+        let values = match dims(&param)[..] {
             [inputs, outputs] if self.walk.is_linear_weight() => self
                 .values(&[outputs, inputs])
                 .map(|values| transposed(&values, outputs, inputs)),

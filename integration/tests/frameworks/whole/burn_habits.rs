@@ -2,10 +2,12 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::{Bool, Device, Distribution, Int, Tensor};
+use quantlane_burn::nn::LinearLayout::{Col, Row};
 use quantlane_burn::nn::{self, LinearConfig};
 use quantlane_burn::{Activation, ErrorKind, Quantizer, Result};
 
 use super::burn::{Checkpoint, Net, answer, build, to_file, values};
+use super::error;
 
 #[test]
 fn in_float_each_layer_has_the_records_values_and_gradients_of_burns() {
@@ -27,7 +29,7 @@ fn in_float_each_layer_has_the_records_values_and_gradients_of_burns() {
     }
     same! {
         LinearConfig(6, 4) has weight on [2, 3, 6];
-        LinearConfig(6, 4).with_layout(nn::LinearLayout::Col).with_bias(false) has weight on [2, 6];
+        LinearConfig(6, 4).with_layout(Col).with_bias(false) has weight on [2, 6];
         conv::Conv1dConfig(4, 6, 3).with_dilation(2) has weight on [2, 4, 7];
         conv::Conv2dConfig([4, 6], [3, 2]).with_groups(2).with_stride([2, 1]) has weight on [2, 4, 7, 7];
         LayerNormConfig(6).with_epsilon(0.1) has gamma on [2, 6];
@@ -128,6 +130,23 @@ fn integers_and_flags_are_saved_under_the_users_names() -> Result<()> {
             .kind(),
         ErrorKind::DType
     );
+    Ok(())
+}
+
+#[test]
+fn a_linear_layer_of_burns_is_saved_alike_in_either_layout() -> Result<()> {
+    let model = |layout| {
+        let device = Device::flex();
+        let plain = burn_nn::LinearConfig::new(3, 2).with_layout(layout);
+        (LinearConfig::new(2, 2).init(&device), plain.init(&device))
+    };
+    let x = Tensor::<2>::from_data([[1.0, -2.0, 0.5]], &Device::flex());
+    for (from, to) in [(Row, Col), (Col, Row), (Col, Col)] {
+        let saved = model(from);
+        let loaded = Quantizer::new().load_file(Quantizer::new().to_file(&saved)?, model(to))?;
+        let [found, expected] = [loaded, saved].map(|model| values(model.1.forward(x.clone())));
+        assert!(error(&found, &expected) < 1e-6, "{from:?} to {to:?}");
+    }
     Ok(())
 }
 
