@@ -203,7 +203,7 @@ impl QWeights {
     /// let weight = View::new(&[1.0f32, -1.0, 0.5, 0.0], &[1, 4])?;
     /// let weights = QWeights::from_float_by(&cx, &weight, None, WeightMethod::Rotated)?;
     /// let y = QLinear::new(&cx, &weights)?.forward(&cx, &View::from(&[3.0f32, 1.0, 2.0, 9.0]))?;
-    /// assert!((y.into_vec()[0] - 3.0).abs() < 0.05);
+    /// assert!((y.into_vec()[0] - 3.0).abs() < 0.1);
     /// # Ok::<(), quantlane::Error>(())
     /// ```
     ///

@@ -104,7 +104,7 @@ fn rotated_linear() {
                 );
             }
         }
-        assert_eq!(hash.0, 0x1111, "{cx:?}");
+        assert_eq!(hash.0, 0xef01_b815_682c_7c6c, "{cx:?}");
     }
 }
 

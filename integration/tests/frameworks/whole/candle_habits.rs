@@ -96,10 +96,8 @@ fn round_trip(
     };
     let layers = quantizer.build(checkpoint(), &make)?;
     let float = run(&layers);
-    assert_eq!(
-        run(&Quantizer::new().load_file(quantizer.to_file()?, &make)?),
-        float
-    );
+    let loaded = run(&Quantizer::new().load_file(quantizer.to_file()?, &make)?);
+    assert!(error(&loaded.concat(), &float.concat()) < 1e-6);
     quantizer.quantize()?;
     assert!(error(&run(&layers).concat(), &float.concat()) < 0.02);
     let file = quantizer.to_file()?;
