@@ -18,7 +18,7 @@ from scipy.stats import spearmanr
 
 Matrix = NDArray[np.float64]
 
-MIN_MEAN_COSINE = 0.997
+MIN_MEAN_COSINE = 0.9995
 MIN_COSINE = 0.98
 MAX_SPEARMAN_LOSS = 0.002
 MAX_ONNX_DIFFERENCE = 1e-5
