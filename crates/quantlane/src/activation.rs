@@ -5,7 +5,7 @@ use std::f32::consts::FRAC_1_SQRT_2;
 use fearless_simd::prelude::*;
 
 use crate::error::{Result, bail};
-use crate::simd::math::inverse_erfc;
+use crate::simd::math::{exp, inverse_erfc, small_tanh};
 use crate::simd::{Floats, across};
 
 /// An activation that an operation applies to its result before storing it.
@@ -25,6 +25,18 @@ pub enum Activation {
     LeakyRelu(f32),
     /// `x * (1 + erf(x / sqrt(2))) / 2`, to within `2e-6 * max(1, |x|)`.
     Gelu,
+    /// `x * sigmoid(x)`. This and those below are within 8 ulps of `max(|y|, 1/16)`.
+    Silu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// `x * hard_sigmoid(x)`.
+    HardSwish,
+    /// `clamp(x + 3, 0, 6) / 6`, as PyTorch has it.
+    HardSigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³))) / 2`.
+    GeluTanh,
 }
 
 impl Activation {
@@ -54,9 +66,53 @@ impl Activation {
                 across!(v < V => x[v] = x[v].simd_lt(0.0).select(x[v] * slope, x[v]))
             }
             Self::Gelu => x = gelu(simd, x),
+            Self::HardSwish => x = hard_swish(simd, x),
+            Self::HardSigmoid => across!(v < V => x[v] = hard_sigmoid(simd, x[v])),
+            Self::Silu | Self::Sigmoid | Self::Tanh | Self::GeluTanh => x = self.logistic(simd, x),
         }
         x
     }
+
+    /// Those that are made of one exponential, which they share.
+    #[inline(always)]
+    fn logistic<S: Simd, const V: usize>(self, simd: S, x: [Floats<S>; V]) -> [Floats<S>; V] {
+        let (mut y, one) = (x, Floats::splat(simd, 1.0));
+        match self {
+            Self::Tanh => across!(v < V => y[v] *= 2.0),
+            Self::GeluTanh => across!(v < V => y[v] *= x[v] * x[v] * 0.071_354_814 + 1.595_769_2),
+            _ => {}
+        }
+        across!(v < V => y[v] = -y[v].abs());
+        let e = exp(simd, y);
+        if self == Self::Tanh {
+            across!(v < V => y[v] = ((one - e[v]) / (one + e[v])).copysign(x[v]));
+            // Near zero that difference cancels.
+            across!(v < V => y[v] = x[v].abs().simd_lt(0.4).select(small_tanh(x[v]), y[v]));
+            return y;
+        }
+        across!(v < V => y[v] = x[v].simd_lt(0.0).select(e[v], one) / (one + e[v]));
+        if self != Self::Sigmoid {
+            // There the sigmoid is zero, and infinity would make the product NaN.
+            across!(v < V => y[v] *= x[v].simd_lt(-100.0).select(-one, x[v]));
+        }
+        y
+    }
+}
+
+#[inline(always)]
+fn hard_sigmoid<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
+    let y = rectify(simd, x + 3.0) * (1.0 / 6.0);
+    y.simd_gt(1.0).select(Floats::splat(simd, 1.0), y)
+}
+
+#[inline(always)]
+pub(crate) fn hard_swish<S: Simd, const V: usize>(
+    simd: S,
+    mut x: [Floats<S>; V],
+) -> [Floats<S>; V] {
+    // A NaN comes through the other factor, whatever `max` makes of it.
+    across!(v < V => x[v] = x[v].max(-3.0) * hard_sigmoid(simd, x[v]));
+    x
 }
 
 #[inline(always)]

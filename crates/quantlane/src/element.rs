@@ -75,6 +75,10 @@ family! {
     Float: f16, bf16, f32, f64
 }
 family! {
+    /// `f16` or `bf16`: what a layer's `forward_half` takes and gives.
+    HalfFloat: f16, bf16
+}
+family! {
     /// A float, `i8`, `i16` or `i32`: what [`relu`](crate::relu) takes.
     Signed: f16, bf16, f32, f64, i8, i16, i32
 }

@@ -48,6 +48,7 @@ mod model;
 mod normalize;
 mod ops;
 mod quantized;
+mod recall;
 mod simd;
 mod strided;
 mod tasks;
@@ -59,33 +60,40 @@ pub use activation::Activation;
 pub use array::Array;
 pub use calibrate::Calibrator;
 pub use context::Context;
-pub use conv::window::{Conv2dOptions, Pool2dOptions};
-pub use element::{Code, Element, Float, Index, Signed, Widening};
+pub use conv::window::{Conv1dOptions, Conv2dOptions, Pool2dOptions};
+pub use element::{Code, Element, Float, HalfFloat, Index, Signed, Widening};
 pub use error::{Error, ErrorKind, Result};
 pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
 pub use layers::{
-    BatchNorm, LayerInput, LayerNorm, LayerOptions, QConv2d, QLinear, QWeights, WeightMethod,
+    BatchNorm, KvCache, LayerInput, LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear,
+    QWeights, RmsNorm, WeightMethod,
 };
 pub use model::{LayerReport, Outliers, Progress, Recipe, Report, Rounding, Step};
 pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
+pub use ops::gated::gated_product;
+pub use ops::general_attention::{AttentionOptions, attention};
 pub use ops::interleave::{
     deinterleave_4x4, deinterleave_4x4_into, interleave_4x4, interleave_4x4_into,
 };
-pub use ops::layer_norm::layer_norm;
+pub use ops::layer_norm::{layer_norm, rms_norm};
 pub use ops::matmul::{PackedMatrix, matmul_integer, matmul_integer_into};
-pub use ops::pool::{global_avg_pool2d, max_pool2d};
+pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d};
 pub use ops::quantize::{dequantize, dequantize_into, quantize, quantize_into};
 pub use ops::quantized_add::{
     quantized_add, quantized_add_into, quantized_sub, quantized_sub_into,
 };
+pub use ops::quantized_cat::quantized_cat;
+pub use ops::quantized_mul::quantized_mul;
 pub use ops::relu::{
     leaky_relu, leaky_relu_inplace, leaky_relu_into, quantized_relu, quantized_relu_inplace,
     quantized_relu_into, relu, relu_inplace, relu_into,
 };
+pub use ops::rope::{Rope, rope};
 pub use ops::scatter::{scatter, scatter_inplace, scatter_into};
+pub use ops::upsample::upsample_nearest2d;
 pub use ops::widening_sub::{Overflow, widening_sub, widening_sub_into};
 pub use quantized::{AxisQParams, CodeType, QParams, Quantization, Quantized};
 pub use strided::ScatterMode;
@@ -98,12 +106,11 @@ pub mod adapter {
     pub use crate::error::error;
     pub use crate::file::disk::replace as replace_file;
     pub use crate::file::storable::Storable;
-    pub use crate::layers::{AnyLayer, FloatsOrCodes, with_folded_norm};
+    pub use crate::layers::{AnyLayer, FloatsOrCodes, narrow, widen, with_folded_norm};
     pub use crate::model::{
-        Assembly, Builtin, Data, Images, Kernel, Kind, Layer, Parameters, Spec, State, Steps,
-        Value, Work, exact_floats,
+        Assembly, Attending, Builtin, Data, Images, Kernel, Kind, Layer, Parameters, Past, Spec,
+        State, Steps, Turns, Value, Work, exact_floats,
     };
-    pub use crate::ops::attention::check_attention;
     pub use crate::ops::relu::rectify_small;
     pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};
     pub use crate::to_vec::to_vec;

@@ -1,4 +1,4 @@
-//! The kernel of layer normalization.
+//! The kernel of the layer norm and the RMS norm.
 
 #![allow(unsafe_code)]
 
@@ -24,12 +24,12 @@ const TOGETHER: usize = 4;
 const NARROW: f32 = 1.0 / 256.0;
 
 /// Normalizes the last axis of `x`. Panics unless the weight and the bias are as long as that, and
-/// `out` is a new array of f32.
+/// `out` is a new array of f32. With no bias it is the RMS norm, which leaves the mean in.
 pub(crate) fn normalize(
     cx: &Context,
     op: &'static str,
     x: &View<f32>,
-    [weight, bias]: [&View<f32>; 2],
+    (weight, bias): (&View<f32>, Option<&View<f32>>),
     epsilon: f32,
     out: &mut dyn Output,
 ) -> Result<()> {
@@ -45,7 +45,9 @@ pub(crate) fn normalize(
         let [weight_room, bias_room] = &mut rooms;
         let norm = Norm {
             weight: &as_run(cx, op, weight, weight_room)?[..len],
-            bias: &as_run(cx, op, bias, bias_room)?[..len],
+            bias: bias
+                .map(|bias| as_run(cx, op, bias, bias_room))
+                .transpose()?,
             epsilon,
         };
         // Whole cache lines of a transposed input.
@@ -102,7 +104,7 @@ fn as_run<'a>(
 
 struct Norm<'a> {
     weight: &'a [f32],
-    bias: &'a [f32],
+    bias: Option<&'a [f32]>,
     epsilon: f32,
 }
 
@@ -138,7 +140,12 @@ impl Norm<'_> {
             let row =
                 |i: usize| &values[first.wrapping_add_signed((start + i) as isize * step)..][..len];
             let (mut means, mut factors) = ([0.0; TOGETHER], [0.0; TOGETHER]);
-            for (i, mean) in means.iter_mut().enumerate().take(count) {
+            let centred = self.bias.is_some();
+            for (i, mean) in means
+                .iter_mut()
+                .enumerate()
+                .take(if centred { count } else { 0 })
+            {
                 *mean = mean!(row(i), |x| x);
             }
             // Two passes, since the mean of squares loses the variance when the mean is large.
@@ -146,7 +153,8 @@ impl Norm<'_> {
             {
                 let mean = *centre;
                 let mut variance = mean!(row(i), |x| (x - mean) * (x - mean));
-                if variance < (mean * NARROW) * (mean * NARROW) || variance.is_infinite() {
+                if variance < (mean * NARROW) * (mean * NARROW) || centred && variance.is_infinite()
+                {
                     let mean = mean + mean!(row(i), |x| x - mean);
                     (*centre, variance) = (mean, mean!(row(i), |x| (x - mean) * (x - mean)));
                 }
@@ -171,26 +179,25 @@ impl Norm<'_> {
         factor: f32,
         to: *mut [f32; LANES],
     ) {
-        let [(x, x_tail), (weight, weight_tail), (bias, bias_tail)] = [
-            row.as_chunks::<LANES>(),
-            self.weight.as_chunks(),
-            self.bias.as_chunks(),
-        ];
-        for (unit, ((x, weight), bias)) in x.iter().zip(weight).zip(bias).enumerate() {
-            let y = (Floats::load_array_ref(simd, x) - mean)
+        let (x, x_tail) = row.as_chunks::<LANES>();
+        let (weight, weight_tail) = self.weight.as_chunks();
+        for (unit, (x, weight)) in x.iter().zip(weight).enumerate() {
+            let mut y = (Floats::load_array_ref(simd, x) - mean)
                 * factor
                 * Floats::load_array_ref(simd, weight);
+            if let Some(bias) = self.bias {
+                y += load::<S, Floats<S>>(simd, bias, unit);
+            }
             // SAFETY: the row has this unit.
-            unsafe {
-                to.add(unit)
-                    .write((y + Floats::load_array_ref(simd, bias)).to_array())
-            };
+            unsafe { to.add(unit).write(y.to_array()) };
         }
         if !x_tail.is_empty() {
-            let y = (partial::floats(simd, x_tail) - mean)
+            let mut y = (partial::floats(simd, x_tail) - mean)
                 * factor
                 * partial::floats(simd, weight_tail);
-            let y = y + partial::floats(simd, bias_tail);
+            if let Some(bias) = self.bias {
+                y += partial::floats(simd, &bias[x.len() * LANES..]);
+            }
             // SAFETY: the row ends with this many floats.
             unsafe {
                 partial::write::<S, 4>(y.bitcast(), to.add(x.len()).cast(), size_of_val(x_tail))

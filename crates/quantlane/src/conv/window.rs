@@ -63,6 +63,85 @@ impl Default for Conv2dOptions {
     }
 }
 
+/// How a convolution's kernel moves along a sequence.
+///
+/// ```
+/// let options = quantlane::Conv1dOptions::new().with_stride(2).with_padding([2, 0]);
+/// assert_eq!(options.groups, 1);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Conv1dOptions {
+    /// The distance between windows.
+    pub stride: usize,
+    /// The places added `[before, after]`. They hold the input's zero point.
+    pub padding: [usize; 2],
+    /// The distance between a window's taps.
+    pub dilation: usize,
+    /// The number of groups that the channels are split into.
+    pub groups: usize,
+}
+
+impl Conv1dOptions {
+    /// Stride 1, no padding, no dilation and one group.
+    pub const fn new() -> Self {
+        Self {
+            stride: 1,
+            padding: [0; 2],
+            dilation: 1,
+            groups: 1,
+        }
+    }
+
+    /// Sets [`stride`](Self::stride).
+    #[must_use]
+    pub const fn with_stride(self, stride: usize) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Sets [`padding`](Self::padding).
+    #[must_use]
+    pub const fn with_padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// Sets [`dilation`](Self::dilation).
+    #[must_use]
+    pub const fn with_dilation(self, dilation: usize) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// Sets [`groups`](Self::groups).
+    #[must_use]
+    pub const fn with_groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+}
+
+impl Default for Conv1dOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl From<Conv1dOptions> for Conv2dOptions {
+    /// The same windows, over an image of one row.
+    fn from(options: Conv1dOptions) -> Self {
+        let Conv1dOptions {
+            stride,
+            padding: [before, after],
+            dilation,
+            groups,
+        } = options;
+        Self {
+            stride: [1, stride],
+            padding: [0, before, 0, after],
+            dilation: [1, dilation],
+            groups,
+        }
+    }
+}
+
 /// How a pooling window moves over its input. Pairs are `[vertical, horizontal]`.
 ///
 /// ```
@@ -78,6 +157,10 @@ pub struct Pool2dOptions {
     pub stride: [usize; 2],
     /// How far windows reach past the `[top, left, bottom, right]`. Padding is never the maximum.
     pub padding: [usize; 4],
+    /// Whether a last window that reaches past the padding counts, as long as it starts in the image.
+    pub ceil_mode: bool,
+    /// Whether an average counts the padding, as zeros. What lies past the padding never counts.
+    pub count_padding: bool,
 }
 
 impl Pool2dOptions {
@@ -87,6 +170,8 @@ impl Pool2dOptions {
             kernel,
             stride: kernel,
             padding: [0; 4],
+            ceil_mode: false,
+            count_padding: false,
         }
     }
 
@@ -100,6 +185,89 @@ impl Pool2dOptions {
     #[must_use]
     pub const fn with_padding(self, padding: [usize; 4]) -> Self {
         Self { padding, ..self }
+    }
+
+    /// Sets [`ceil_mode`](Self::ceil_mode).
+    #[must_use]
+    pub const fn with_ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// Sets [`count_padding`](Self::count_padding).
+    #[must_use]
+    pub const fn with_count_padding(self, count_padding: bool) -> Self {
+        Self {
+            count_padding,
+            ..self
+        }
+    }
+
+    /// What an average divides by along `axis`, for the window at `position`.
+    #[inline]
+    pub(crate) fn counted(self, slides: [Slide; 2], axis: usize, position: usize) -> usize {
+        let Slide {
+            input,
+            kernel,
+            stride,
+            before,
+            ..
+        } = slides[axis];
+        match self.count_padding {
+            true => kernel.min(before + input + self.padding[axis + 2] - position * stride),
+            false => slides[axis].pixels(position).len(),
+        }
+    }
+
+    /// The options that give the same windows over images of `shape` with no ceil mode, if the
+    /// windows fit. That takes more padding at the bottom and the right.
+    pub(crate) fn floored(self, op: &'static str, shape: &[usize]) -> Result<(Self, [Slide; 2])> {
+        let Self {
+            kernel,
+            stride,
+            mut padding,
+            ..
+        } = self;
+        let window = Conv2dOptions::new().with_stride(stride);
+        check_steps(op, kernel, &window)?;
+        if (0..4).any(|side| padding[side] >= kernel[side % 2]) {
+            bail!(
+                Shape,
+                op,
+                "padding {padding:?} is not smaller than the kernel {kernel:?}"
+            );
+        }
+        let &[_, _, height @ (1..), width @ (1..)] = shape else {
+            bail!(
+                Shape,
+                op,
+                "x has shape {shape:?}, not [n, c, h, w] with pixels"
+            );
+        };
+        if self.ceil_mode {
+            for (axis, len) in [height, width].into_iter().enumerate() {
+                let [len, kernel, stride, before, after] = [
+                    len,
+                    kernel[axis],
+                    stride[axis],
+                    padding[axis],
+                    padding[axis + 2],
+                ]
+                .map(|n| n as i128);
+                let last = (before + len + after - kernel + stride - 1).div_euclid(stride) * stride;
+                if (0..before + len).contains(&last) {
+                    padding[axis + 2] = (last + kernel - before - len) as usize;
+                }
+            }
+        }
+        let slides = Slide::both(op, shape, kernel, &window.with_padding(padding))?;
+        Ok((
+            Self {
+                padding,
+                ceil_mode: false,
+                ..self
+            },
+            slides,
+        ))
     }
 }
 

@@ -226,6 +226,12 @@ impl<'a> Tensors<'a> {
             Function::Relu => Activation::Relu,
             Function::Relu6 => Activation::Relu6,
             Function::Gelu => Activation::Gelu,
+            Function::Silu => Activation::Silu,
+            Function::Sigmoid => Activation::Sigmoid,
+            Function::HardSwish => Activation::HardSwish,
+            Function::HardSigmoid => Activation::HardSigmoid,
+            Function::Tanh => Activation::Tanh,
+            Function::GeluTanh => Activation::GeluTanh,
             Function::LeakyRelu => {
                 Activation::LeakyRelu(self.floats(name, schema::SLOPE, &[], FINITE)?[0])
             }

@@ -148,6 +148,12 @@ impl<'a> EntryTensors<'a> {
             Activation::Relu => Function::Relu,
             Activation::Relu6 => Function::Relu6,
             Activation::Gelu => Function::Gelu,
+            Activation::Silu => Function::Silu,
+            Activation::Sigmoid => Function::Sigmoid,
+            Activation::HardSwish => Function::HardSwish,
+            Activation::HardSigmoid => Function::HardSigmoid,
+            Activation::Tanh => Function::Tanh,
+            Activation::GeluTanh => Function::GeluTanh,
             Activation::LeakyRelu(slope) => {
                 self.scalar(schema::SLOPE, slope);
                 Function::LeakyRelu

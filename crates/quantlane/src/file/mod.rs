@@ -16,7 +16,9 @@ use crate::array::Array;
 use crate::buffer::reserved;
 use crate::context::Context;
 use crate::error::{Error, Result, io_error};
-use crate::layers::{LayerNorm, QConv2d, QLinear, QWeights};
+use crate::layers::{
+    LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear, QWeights, RmsNorm,
+};
 use crate::layout::Layout;
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
@@ -132,6 +134,14 @@ impl ModelFile {
         )
     }
 
+    /// Adds a convolution layer for sequences, as one for images of one row.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_conv1d(&mut self, name: &str, layer: &QConv1d) -> Result<()> {
+        self.insert_conv2d(name, &layer.0)
+    }
+
     /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`. The last is
     /// rounded to f32, as it is when the norm runs.
     ///
@@ -167,6 +177,28 @@ impl ModelFile {
         ];
         std::iter::zip(names, tensors)
             .try_for_each(|(name, entry)| self.entries.insert(&name, entry))
+    }
+
+    /// Adds an RMS norm, as the tensors `NAME.weight` and `NAME.rms_epsilon`.
+    ///
+    /// # Errors
+    /// As [`insert_layer_norm`](Self::insert_layer_norm).
+    pub fn insert_rms_norm(&mut self, name: &str, norm: &RmsNorm) -> Result<()> {
+        let [weight, epsilon] = schema::RMS_NORM.map(|suffix| format!("{name}{suffix}"));
+        self.entries
+            .check_free(&epsilon, std::slice::from_ref(&epsilon))?;
+        self.insert_tensor(&weight, &norm.weight[..].into())?;
+        self.insert_tensor(&epsilon, &View::from(&[norm.epsilon as f32]))
+    }
+
+    /// Adds a table of embeddings, as the linear layer that is tied to it.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_embedding(&mut self, name: &str, table: &QEmbedding) -> Result<()> {
+        let (weights, options) = (table.weights().try_clone()?, LayerOptions::new());
+        self.entries
+            .insert(name, Entry::Linear(StoredLayer { weights, options }))
     }
 
     /// Adds a scale and a zero point, such as those of a residual sum.
@@ -223,6 +255,19 @@ impl ModelFile {
             .map_err(about_entry(name))
     }
 
+    /// [`conv2d`](Self::conv2d), for a layer of one row.
+    ///
+    /// # Errors
+    /// As that, and [`Format`](crate::ErrorKind::Format) if it has more.
+    pub fn conv1d(&self, cx: &Context, name: &str) -> Result<QConv1d> {
+        let refusal = || {
+            malformed(format_args!(
+                "entry `{name}` is a convolution in two dimensions"
+            ))
+        };
+        QConv1d::of(self.conv2d(cx, name)?).ok_or_else(refusal)
+    }
+
     /// The layer norm called `name`.
     ///
     /// # Errors
@@ -230,19 +275,51 @@ impl ModelFile {
     /// not one number, and otherwise as [`LayerNorm::new`].
     pub fn layer_norm(&self, cx: &Context, name: &str) -> Result<LayerNorm> {
         let [weight, bias, epsilon] = layer_norm_names(name);
-        let [value] = self.tensor(&epsilon)?.into_vec()[..] else {
-            return Err(malformed(format_args!("{epsilon} is not one number")));
-        };
-        // Burn has no rank 0, and reads a scalar as one feature.
-        let vector = |name: &str| -> Result<View<f32>> {
-            let tensor = self.stored_tensor(name)?.view();
-            Ok(match tensor.shape() {
-                [] => View::from(tensor.parts().0),
-                _ => tensor,
-            })
-        };
-        LayerNorm::new(cx, &vector(&weight)?, Some(&vector(&bias)?), value.into())
-            .map_err(|cause| cause.about(format_args!("layer norm `{name}`")))
+        let epsilon = self.number(&epsilon)?;
+        LayerNorm::new(
+            cx,
+            &self.vector(&weight)?,
+            Some(&self.vector(&bias)?),
+            epsilon,
+        )
+        .map_err(|cause| cause.about(format_args!("layer norm `{name}`")))
+    }
+
+    /// The RMS norm called `name`.
+    ///
+    /// # Errors
+    /// As [`layer_norm`](Self::layer_norm), for its two tensors.
+    pub fn rms_norm(&self, cx: &Context, name: &str) -> Result<RmsNorm> {
+        let [weight, epsilon] = schema::RMS_NORM.map(|suffix| format!("{name}{suffix}"));
+        RmsNorm::new(cx, &self.vector(&weight)?, self.number(&epsilon)?)
+            .map_err(|cause| cause.about(format_args!("RMS norm `{name}`")))
+    }
+
+    fn number(&self, name: &str) -> Result<f64> {
+        match self.stored_tensor(name)?.view().parts().0 {
+            &[value] => Ok(value.into()),
+            _ => Err(malformed(format_args!("{name} is not one number"))),
+        }
+    }
+
+    /// Burn has no rank 0, and reads a scalar as one feature.
+    fn vector(&self, name: &str) -> Result<View<'_, f32>> {
+        let tensor = self.stored_tensor(name)?.view();
+        Ok(match tensor.shape() {
+            [] => View::from(tensor.parts().0),
+            _ => tensor,
+        })
+    }
+
+    /// The weights of the linear layer called `name`, as a table of embeddings.
+    ///
+    /// # Errors
+    /// As [`tensor`](Self::tensor).
+    pub fn embedding(&self, name: &str) -> Result<QEmbedding> {
+        match self.entries.get(name) {
+            Some(Entry::Linear(layer)) => QEmbedding::new(layer.weights.try_clone()?),
+            _ => Err(self.entries.lacks(name, Kind::Linear)),
+        }
     }
 
     /// The parameters called `name`.

@@ -29,6 +29,8 @@ pub(super) const PARAMS: [&str; 2] = [".scale", ".zero_point"];
 
 /// What follows a layer norm's name in the names of the three tensor entries that hold it.
 pub(super) const LAYER_NORM: [&str; 3] = [WEIGHT, BIAS, ".epsilon"];
+/// The same for an RMS norm.
+pub(super) const RMS_NORM: [&str; 2] = [WEIGHT, ".rms_epsilon"];
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -86,6 +88,12 @@ pub(super) enum Function {
     Relu6,
     LeakyRelu,
     Gelu,
+    Silu,
+    Sigmoid,
+    HardSwish,
+    HardSigmoid,
+    Tanh,
+    GeluTanh,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::ModelFile;
 use crate::context::Context;
 use crate::error::Result;
-use crate::layers::{LayerNorm, QConv2d, QLinear};
+use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 
 /// A layer that a file can hold.
 pub trait Storable: Clone + Debug + Send + Sync + 'static {
@@ -65,5 +65,52 @@ impl Storable for LayerNorm {
 
     fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
         file.layer_norm(cx, name)
+    }
+}
+
+impl Storable for QConv1d {
+    fn tensor_bytes(&self) -> usize {
+        self.0.tensor_bytes()
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_conv1d(name, self)
+    }
+
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.conv1d(cx, name)
+    }
+}
+
+impl Storable for RmsNorm {
+    fn tensor_bytes(&self) -> usize {
+        self.size_in_bytes()
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_rms_norm(name, self)
+    }
+
+    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.rms_norm(cx, name)
+    }
+}
+
+impl Storable for QEmbedding {
+    fn tensor_bytes(&self) -> usize {
+        let factors = self
+            .weights()
+            .rotation
+            .as_ref()
+            .and_then(|rotation| rotation.factors());
+        self.size_in_bytes() + factors.map_or(0, size_of_val)
+    }
+
+    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+        file.insert_embedding(name, self)
+    }
+
+    fn replaced_from(&self, _: &Context, file: &ModelFile, name: &str) -> Result<Self> {
+        file.embedding(name)
     }
 }

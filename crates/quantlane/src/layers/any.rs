@@ -20,7 +20,7 @@ pub enum FloatsOrCodes<'a> {
 }
 
 impl FloatsOrCodes<'_> {
-    fn either(&self) -> Either<'_> {
+    pub(super) fn either(&self) -> Either<'_> {
         match self {
             Self::Floats(x) => Either::Float(x),
             Self::Codes(x) => Either::Codes(x),
@@ -28,7 +28,7 @@ impl FloatsOrCodes<'_> {
     }
 }
 
-/// [`QLinear`] or [`QConv2d`].
+/// A linear layer or a convolution.
 pub trait AnyLayer: Clone + Send + Sync + 'static {
     /// What errors call the layer.
     const NAME: &str;

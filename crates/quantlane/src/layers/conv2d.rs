@@ -48,11 +48,21 @@ impl QConv2d {
     /// # Errors
     /// As [`PackedFilters::new`](crate::PackedFilters::new).
     pub fn new(cx: &Context, weights: &QWeights, options: Conv2dOptions) -> Result<Self> {
-        let codes = View::new(weights.codes(), weights.shape())?;
-        let packed = Arc::new(Convolution::new(cx, OP, &codes, &[], options)?);
+        Self::shaped(cx, OP, weights, weights.shape(), options)
+    }
+
+    /// [`new`](Self::new), with the weights taken to have `shape`.
+    pub(super) fn shaped(
+        cx: &Context,
+        op: &'static str,
+        weights: &QWeights,
+        shape: &[usize],
+        options: Conv2dOptions,
+    ) -> Result<Self> {
+        let packed = Convolution::new(cx, op, &View::new(weights.codes(), shape)?, &[], options)?;
         Ok(Self {
-            packed,
-            scaling: Scaling::new(OP, weights),
+            packed: Arc::new(packed),
+            scaling: Scaling::new(op, weights),
         })
     }
 

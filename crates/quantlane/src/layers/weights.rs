@@ -281,6 +281,17 @@ impl QWeights {
         })
     }
 
+    /// A copy, or an error if there is no room for it.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let mut codes = reserved(OP, self.codes.len())?;
+        codes.extend_from_slice(&self.codes);
+        let weights = Self::new(codes, &self.shape, &self.scales, Some(&self.bias))?;
+        Ok(Self {
+            rotation: self.rotation.clone(),
+            ..weights
+        })
+    }
+
     /// The values that the codes stand for, row-major, with any rotation undone.
     pub(crate) fn to_floats(&self, cx: &Context) -> Result<Vec<f32>> {
         let mut floats = reserved(OP, self.codes.len())?;

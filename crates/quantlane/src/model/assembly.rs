@@ -63,7 +63,7 @@ impl<F> Assembly<F> {
 
     /// Adds a layer under a [free name](Self::free_name).
     pub fn add(&mut self, name: String, layer: Arc<Layer<F>>) {
-        if !matches!(layer.spec().kind, Kind::Attention) {
+        if !matches!(layer.spec().kind, Kind::Nameless) {
             layer.set_name(&name);
             self.names.insert(name.clone());
         }
@@ -75,13 +75,22 @@ impl<F> Assembly<F> {
         self.names.contains(name)
     }
 
+    /// What `layer` is called, if it has been added.
+    pub fn name_of(&self, layer: &Arc<Layer<F>>) -> Option<&str> {
+        let found = self
+            .layers
+            .iter()
+            .find(|(_, other)| Arc::ptr_eq(layer, other));
+        found.map(|(name, _)| name.as_str())
+    }
+
     /// Takes a layer's kernel from the file. Without one the layer is in float, as the
     /// [tensors](Self::tensor) `NAME.weight` and `NAME.bias` if it has weights.
     ///
     /// # Errors
     /// If the file lacks the layer, or has one that does not fit `spec`. The file keeps it then.
     pub fn kernel(&mut self, cx: &Context, name: &str, spec: &Spec) -> Result<Option<Kernel>> {
-        let (Some(file), false) = (&mut self.file, matches!(spec.kind, Kind::Attention)) else {
+        let (Some(file), false) = (&mut self.file, matches!(spec.kind, Kind::Nameless)) else {
             return Ok(None);
         };
         let kernel = Kernel::take(cx, file, name, spec)?;
@@ -117,7 +126,10 @@ impl<F> Assembly<F> {
             _ => {
                 let shape = check(file.stored_tensor(name)?.shape())?;
                 // A norm's kernel still needs its tensors.
-                let tensor = match file.contains(&format!("{layer}.epsilon")) && part != "epsilon" {
+                let is_norm = ["epsilon", "rms_epsilon"]
+                    .iter()
+                    .any(|&mark| part != mark && file.contains(&format!("{layer}.{mark}")));
+                let tensor = match is_norm {
                     true => file.tensor(name)?,
                     false => file.take_tensor(name)?,
                 };
@@ -163,8 +175,8 @@ impl<F> Assembly<F> {
             .any(|(_, layer)| layer.state().kernel.is_some())
         {
             for (_, layer) in &self.layers {
-                if matches!(layer.spec().kind, Kind::Attention) {
-                    layer.set_state(State::new(None, Some(Kernel::Attention)));
+                if matches!(layer.spec().kind, Kind::Nameless) {
+                    layer.set_state(State::new(None, Some(Kernel::Nameless)));
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use super::recipe::{Outliers, Recipe, Rounding};
 use super::spec::{Kind, OP, Parameters, Spec};
+use super::table::Table;
 use super::watch::Seen;
 use crate::array::Array;
 use crate::calibrate::Calibrator;
@@ -9,7 +10,7 @@ use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::file::ModelFile;
 use crate::file::storable::Storable;
-use crate::layers::{LayerNorm, LayerOptions, QConv2d, QLinear, QWeights, WeightMethod};
+use crate::layers::{LayerNorm, LayerOptions, QConv2d, QLinear, QWeights, RmsNorm, WeightMethod};
 use crate::layout::Layout;
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
@@ -24,10 +25,14 @@ pub enum Kernel {
     Conv(QConv2d),
     /// For [`Kind::Norm`].
     Norm(LayerNorm),
-    /// For [`Kind::Join`]: the parameters of the sum.
+    /// For [`Kind::RmsNorm`].
+    RmsNorm(RmsNorm),
+    /// For [`Kind::Embedding`].
+    Embedding(Table),
+    /// For [`Kind::Join`]: the parameters of the result.
     Join(QParams),
-    /// For [`Kind::Attention`].
-    Attention,
+    /// For [`Kind::Nameless`].
+    Nameless,
 }
 
 impl Kernel {
@@ -50,13 +55,16 @@ impl Kernel {
             output: widened(&seen.output, recipe)?,
         };
         floats.with_folded(cx, |weight, bias| match &spec.kind {
-            Kind::Linear => {
+            Kind::Linear | Kind::Embedding => {
                 let method = match (recipe.outliers, &seen.magnitudes[..]) {
                     (Outliers::Ignore, _) => WeightMethod::Nearest,
                     (Outliers::Rotate, _) | (Outliers::Smooth, []) => WeightMethod::Rotated,
                     (Outliers::Smooth, magnitudes) => WeightMethod::Smoothed(magnitudes),
                 };
                 let weights = QWeights::from_float_by(cx, weight, bias, method)?;
+                if matches!(spec.kind, Kind::Embedding) {
+                    return Table::new(weights).map(Self::Embedding);
+                }
                 QLinear::new(cx, &weights)?
                     .with_options(options)
                     .map(Self::Linear)
@@ -75,7 +83,8 @@ impl Kernel {
             &Kind::Norm(epsilon) => {
                 LayerNorm::new(cx, weight, bias.map(View::from).as_ref(), epsilon).map(Self::Norm)
             }
-            Kind::Join | Kind::Attention => unreachable!("these have no weights"),
+            &Kind::RmsNorm(epsilon) => RmsNorm::new(cx, weight, epsilon).map(Self::RmsNorm),
+            Kind::Join | Kind::Nameless => unreachable!("these have no weights"),
         })
     }
 
@@ -94,6 +103,10 @@ impl Kernel {
             Kind::Norm(_) if file.contains(&part("epsilon")) => {
                 Self::Norm(file.layer_norm(cx, name)?)
             }
+            Kind::RmsNorm(_) if file.contains(&part("rms_epsilon")) => {
+                Self::RmsNorm(file.rms_norm(cx, name)?)
+            }
+            Kind::Embedding if whole => Self::Embedding(file.embedding(name)?.into()),
             Kind::Join
                 if file
                     .stored_tensor(name)
@@ -103,7 +116,7 @@ impl Kernel {
                 return Ok(None);
             }
             Kind::Join if whole => Self::Join(file.params(name)?),
-            Kind::Linear | Kind::Conv(_) | Kind::Norm(_) if weight => return Ok(None),
+            _ if weight && !spec.shape.is_empty() => return Ok(None),
             _ => bail!(Format, OP, "the file has no layer `{name}`"),
         };
         kernel.check(name, spec)?;
@@ -112,6 +125,7 @@ impl Kernel {
         }
         let entries = match kernel {
             Self::Norm(_) => ["weight", "bias", "epsilon"].map(part).to_vec(),
+            Self::RmsNorm(_) => ["weight", "rms_epsilon"].map(part).to_vec(),
             _ => vec![name.to_owned()],
         };
         for entry in entries {
@@ -151,6 +165,13 @@ impl Kernel {
                 same!("epsilon", stored.epsilon as f32, epsilon as f32);
                 check_bias(name, spec, &stored.bias)?;
             }
+            (Self::RmsNorm(norm), &Kind::RmsNorm(epsilon)) => {
+                same!("shape", &[norm.weight.len()][..], &spec.shape[..]);
+                same!("epsilon", norm.epsilon as f32, epsilon as f32);
+            }
+            (Self::Embedding(table), _) => {
+                same!("shape", table.rows.weights().shape(), &spec.shape[..]);
+            }
             _ => {}
         }
         Ok(())
@@ -168,6 +189,10 @@ impl Kernel {
             (Self::Linear(layer), None) => layer.forward(cx, x),
             (Self::Linear(layer), Some(residual)) => layer.forward_residual(cx, x, residual),
             (Self::Norm(norm), None) => norm.forward(cx, x),
+            (Self::RmsNorm(norm), None) => norm.forward(cx, x),
+            (Self::Embedding(table), _) => {
+                Self::Linear(table.output(cx)?.clone()).floats(cx, spec, x, residual)
+            }
             (Self::Conv(layer), None) => {
                 let rank = spec.shape.len();
                 if x.shape().len() != rank {
@@ -204,7 +229,9 @@ impl Kernel {
                 let stored = norm.parameters();
                 return Ok((stored.weight.clone(), stored.bias.clone()));
             }
-            Self::Join(_) | Self::Attention => return Ok(Default::default()),
+            Self::RmsNorm(norm) => return Ok((norm.weight.to_vec(), Vec::new())),
+            Self::Embedding(table) => return Ok((table.rows.weights().to_floats(cx)?, Vec::new())),
+            Self::Join(_) | Self::Nameless => return Ok(Default::default()),
         };
         Ok((weights.to_floats(cx)?, weights.bias().to_vec()))
     }
@@ -215,7 +242,9 @@ impl Kernel {
             Self::Linear(layer) => layer.size_in_bytes(),
             Self::Conv(layer) => layer.size_in_bytes(),
             Self::Norm(norm) => norm.size_in_bytes(),
-            Self::Join(_) | Self::Attention => 0,
+            Self::RmsNorm(norm) => norm.size_in_bytes(),
+            Self::Embedding(table) => table.bytes(),
+            Self::Join(_) | Self::Nameless => 0,
         }
     }
 }
@@ -226,7 +255,9 @@ impl Storable for Kernel {
             Self::Linear(layer) => layer.tensor_bytes(),
             Self::Conv(layer) => layer.tensor_bytes(),
             Self::Norm(norm) => norm.tensor_bytes(),
-            Self::Join(_) | Self::Attention => 0,
+            Self::RmsNorm(norm) => norm.tensor_bytes(),
+            Self::Embedding(table) => table.rows.tensor_bytes(),
+            Self::Join(_) | Self::Nameless => 0,
         }
     }
 
@@ -235,8 +266,10 @@ impl Storable for Kernel {
             Self::Linear(layer) => layer.insert_into(file, name),
             Self::Conv(layer) => layer.insert_into(file, name),
             Self::Norm(norm) => norm.insert_into(file, name),
+            Self::RmsNorm(norm) => norm.insert_into(file, name),
+            Self::Embedding(table) => table.rows.insert_into(file, name),
             Self::Join(params) => file.insert_params(name, *params),
-            Self::Attention => Ok(()),
+            Self::Nameless => Ok(()),
         }
     }
 
@@ -245,8 +278,10 @@ impl Storable for Kernel {
             Self::Linear(layer) => Self::Linear(layer.replaced_from(cx, file, name)?),
             Self::Conv(layer) => Self::Conv(layer.replaced_from(cx, file, name)?),
             Self::Norm(norm) => Self::Norm(norm.replaced_from(cx, file, name)?),
+            Self::RmsNorm(norm) => Self::RmsNorm(norm.replaced_from(cx, file, name)?),
+            Self::Embedding(_) => Self::Embedding(file.embedding(name)?.into()),
             Self::Join(_) => Self::Join(file.params(name)?),
-            Self::Attention => Self::Attention,
+            Self::Nameless => Self::Nameless,
         })
     }
 }

@@ -9,6 +9,7 @@ use super::spec::{Kind, Spec};
 use super::watch::Watch;
 use crate::array::Array;
 use crate::context::Context;
+use crate::element::Index;
 use crate::error::{Error, Result};
 use crate::view::View;
 
@@ -107,10 +108,32 @@ impl<F> Layer<F> {
     ) -> Result<Array<f32>> {
         let kernel = state.kernel.as_ref().expect("the caller has looked");
         let y = (kernel.floats(cx, &self.spec, x, residual)).map_err(|cause| self.about(cause))?;
-        if let (Some(watch), Kind::Linear) = (&state.watch, &self.spec.kind) {
+        if let (Some(watch), Kind::Linear | Kind::Embedding) = (&state.watch, &self.spec.kind) {
             watch.observe_rows(cx, x, self.spec.shape[1])?;
         }
         Ok(y)
+    }
+
+    /// Looks up `ids` in the table that is the kernel of `state`.
+    ///
+    /// # Errors
+    /// The kernel's, with the layer's name.
+    ///
+    /// # Panics
+    /// If there is no such kernel.
+    pub fn look_up<I: Index + Into<i64>>(
+        &self,
+        state: &State<F>,
+        cx: &Context,
+        ids: &View<I>,
+    ) -> Result<Array<f32>> {
+        let Some(Kernel::Embedding(table)) = &state.kernel else {
+            unreachable!("the caller has looked");
+        };
+        table
+            .rows
+            .forward(cx, ids)
+            .map_err(|cause| self.about(cause))
     }
 
     /// The first name that it is given stays.

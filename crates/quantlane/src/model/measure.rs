@@ -70,7 +70,7 @@ impl<F: Builtin> Steps<F> {
             for (i, member) in self.members.iter().enumerate() {
                 kernels[i].take_if(|_| member.keep_float || kept.contains(&i));
             }
-            self.settle_attention(&mut kernels);
+            self.settle_nameless(&mut kernels);
             bench.pass(|i| kernels[i].clone())
         };
         let (mut whole, mut kept) = (without(&[])?, Vec::new());

@@ -6,20 +6,24 @@
 //! [`Builtin`] layers and its [`Images`].
 
 mod assembly;
+mod attending;
 mod budget;
 mod kernel;
 mod layer;
 mod measure;
 mod pattern;
+mod pooling;
 mod progress;
 mod recipe;
 mod report;
 mod spec;
 mod steps;
+mod table;
 mod value;
 mod watch;
 
 pub use assembly::Assembly;
+pub use attending::{Attending, Past, Turns};
 pub use kernel::Kernel;
 pub use layer::{Layer, State};
 pub use progress::{Progress, Step};

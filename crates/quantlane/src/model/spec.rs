@@ -33,17 +33,21 @@ pub enum Kind {
     Conv(Result<Conv2dOptions>),
     /// A layer norm, with its epsilon.
     Norm(f64),
-    /// The sum of two images.
+    /// An RMS norm, with its epsilon.
+    RmsNorm(f64),
+    /// A table of `[rows, width]`, which may also serve as a linear layer.
+    Embedding,
+    /// The sum of images, their product, or their channels side by side.
     Join,
-    /// Attention. It has no name, and runs on a kernel whenever any other layer does.
-    Attention,
+    /// Attention or a gate. It has no weights, and runs on a kernel whenever any other layer does.
+    Nameless,
 }
 
 impl Spec {
-    /// That of attention.
-    pub fn attention() -> Self {
+    /// That of attention, or of a gate.
+    pub fn nameless() -> Self {
         Self {
-            kind: Kind::Attention,
+            kind: Kind::Nameless,
             shape: Vec::new(),
             bias: false,
             activation: Activation::None,
@@ -62,13 +66,13 @@ impl Spec {
         Ok(Self {
             kind: Kind::Join,
             activation,
-            ..Self::attention()
+            ..Self::nameless()
         })
     }
 
     /// Whether its kernel has int8 weights.
     pub(super) fn is_product(&self) -> bool {
-        matches!(self.kind, Kind::Linear | Kind::Conv(_))
+        matches!(self.kind, Kind::Linear | Kind::Conv(_) | Kind::Embedding)
     }
 
     /// The shape of its kernel's weights: a convolution in one dimension has one row.

@@ -84,7 +84,7 @@ impl<F: Builtin> Steps<F> {
 
     /// The layers' names, in the model's order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let named = self.members.iter().filter(|member| !member.is_attention());
+        let named = self.members.iter().filter(|member| !member.is_nameless());
         named.map(|member| member.name.as_str())
     }
 
@@ -207,7 +207,7 @@ impl<F: Builtin> Steps<F> {
         &self,
         make: impl Fn(&Member<F>) -> Result<Option<Kernel>>,
     ) -> Result<Vec<Option<Kernel>>> {
-        let wanted = |i: &usize| !self.members[*i].keep_float && !self.members[*i].is_attention();
+        let wanted = |i: &usize| !self.members[*i].keep_float && !self.members[*i].is_nameless();
         let mut order = Vec::from_iter((0..self.members.len()).filter(wanted));
         // A layer needs spare room while it is packed, and there is most of that at the start.
         order.sort_by_key(|&i| Reverse(self.members[i].layer.spec().float_bytes()));
@@ -217,19 +217,19 @@ impl<F: Builtin> Steps<F> {
             kernels[i] = make(&self.members[i])?;
             advance();
         }
-        self.settle_attention(&mut kernels);
+        self.settle_nameless(&mut kernels);
         Ok(kernels)
     }
 
-    /// Puts attention on its kernel if any other layer has one, as loading does.
-    pub(super) fn settle_attention(&self, kernels: &mut [Option<Kernel>]) {
+    /// Puts the nameless layers on their kernels if any other layer has one, as loading does.
+    pub(super) fn settle_nameless(&self, kernels: &mut [Option<Kernel>]) {
         let any = kernels
             .iter()
             .flatten()
-            .any(|kernel| !matches!(kernel, Kernel::Attention));
+            .any(|kernel| !matches!(kernel, Kernel::Nameless));
         for (member, kernel) in self.members.iter().zip(kernels) {
-            if member.is_attention() {
-                *kernel = any.then_some(Kernel::Attention);
+            if member.is_nameless() {
+                *kernel = any.then_some(Kernel::Nameless);
             }
         }
     }
@@ -250,7 +250,7 @@ impl<F: Builtin> Steps<F> {
     pub(super) fn check_float(&self) -> Result<()> {
         self.check_layers()?;
         let done =
-            |member: &&Member<F>| !member.is_attention() && member.layer.state().kernel.is_some();
+            |member: &&Member<F>| !member.is_nameless() && member.layer.state().kernel.is_some();
         if let Some(Member { name, .. }) = self.members.iter().find(done) {
             bail!(
                 Argument,
@@ -279,8 +279,8 @@ impl<F: Builtin> Steps<F> {
 }
 
 impl<F: Builtin> Member<F> {
-    fn is_attention(&self) -> bool {
-        matches!(self.layer.spec().kind, Kind::Attention)
+    fn is_nameless(&self) -> bool {
+        matches!(self.layer.spec().kind, Kind::Nameless)
     }
 
     /// Its kernel, given all that calibration saw.
@@ -311,7 +311,7 @@ impl<F: Builtin> Member<F> {
                     bias.map_or(Ok(()), insert)
                 })
             }),
-            _ if self.is_attention() => Ok(()),
+            _ if self.is_nameless() => Ok(()),
             // A join in float leaves a mark, so that one which is missing is an error.
             _ => file.insert_tensor(name, &View::new(&[], &[0])?),
         }

@@ -7,19 +7,22 @@ use std::sync::Arc;
 
 use super::kernel::Kernel;
 use super::layer::{Layer, State};
+use super::pooling::{channel_means, window_means};
 use super::spec::OP;
 use super::watch::Watch;
 use crate::activation::Activation;
 use crate::array::Array;
+use crate::buffer::reserved;
 use crate::context::Context;
 use crate::conv::window::Pool2dOptions;
 use crate::error::{Error, Result, bail};
 use crate::layers::{AnyLayer, FloatsOrCodes};
-use crate::layout::Layout;
-use crate::ops::pool::{global_avg_pool2d, max_pool_slides, max_pool2d};
+use crate::ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d};
 use crate::ops::quantize::dequantize;
 use crate::ops::quantized_add::quantized_add;
-use crate::quantized::Quantized;
+use crate::ops::quantized_mul::quantized_mul;
+use crate::ops::upsample::{nearest, upsample_nearest2d};
+use crate::quantized::{QParams, Quantized};
 use crate::to_vec::to_vec;
 use crate::view::View;
 
@@ -62,7 +65,27 @@ pub trait Images: Sized {
     fn add(a: Self::Floats, b: Self::Floats, activation: Activation)
     -> Outcome<Self::Floats, Self>;
 
-    /// The framework's own max pooling.
+    /// The framework's own `a * b`, with broadcasting.
+    fn multiply(a: Self::Floats, b: Self::Floats) -> Outcome<Self::Floats, Self>;
+
+    /// The framework's own join along the channels.
+    fn cat(parts: Vec<Self::Floats>) -> Outcome<Self::Floats, Self>;
+
+    /// [`quantized_cat`](crate::quantized_cat) along the channels.
+    fn cat_codes(parts: &[&Quantized<Self::Codes>], output: QParams) -> Outcome<Self::Codes, Self>;
+
+    /// The framework's own choice of these rows and columns.
+    fn select(x: Self::Floats, places: [Vec<u32>; 2]) -> Outcome<Self::Floats, Self>;
+
+    /// The framework's own mean of whole windows, with zeros for padding and no ceil mode, times the
+    /// row-major `factors` of its pixels.
+    fn avg_pool(
+        x: Self::Floats,
+        options: Pool2dOptions,
+        factors: Vec<f32>,
+    ) -> Outcome<Self::Floats, Self>;
+
+    /// The framework's own max pooling. The options have no ceil mode.
     fn max_pool(x: Self::Floats, options: Pool2dOptions) -> Outcome<Self::Floats, Self>;
 
     /// The framework's own mean of each channel, as `[n, c, 1, 1]`.
@@ -204,43 +227,155 @@ impl<T: Images> Value<T> {
             return Ok(Self::new(Data::Codes(Quantized::new(codes, *params))));
         }
         let (a, b) = (self.to_floats()?, other.to_floats()?);
-        // The sum can be codes only if both terms can.
-        let makers = self
-            .maker
-            .as_ref()
-            .zip(other.maker.as_ref())
-            .filter(|_| watch.is_some());
-        if let Some((first, second)) = makers {
-            let read = |x| T::read(x, |cx, x| Ok((x.shape().to_vec(), to_vec(cx, OP, x)?)));
-            let ((shape, a), (other_shape, b)) = (read(&a)?, read(&b)?);
-            if activation == Activation::Relu && shape == other_shape {
-                first.observe_term(&a, &b)?;
-                second.observe_term(&b, &a)?;
-            } else {
-                self.show_maker()?;
-                other.show_maker()?;
+        let watch = watch
+            .clone()
+            .filter(|_| self.can_be_codes() && other.can_be_codes());
+        if watch.is_some() && activation == Activation::Relu && T::shape(&a) == T::shape(&b) {
+            let read = |x| T::read(x, |cx, x| to_vec(cx, OP, x));
+            let (a, b) = (read(&a)?, read(&b)?);
+            for (maker, term, rest) in [(&self.maker, &a, &b), (&other.maker, &b, &a)] {
+                maker
+                    .as_ref()
+                    .map_or(Ok(()), |maker| maker.observe_term(term, rest))?;
             }
+        } else if watch.is_some() {
+            self.show_maker()?;
+            other.show_maker()?;
         }
         Ok(Self {
             data: Data::Floats(T::add(a, b, activation)?),
             exact: self.exact || other.exact,
-            maker: makers.and(watch.clone()),
+            maker: watch,
+        })
+    }
+
+    /// The product with `other`, by the join `layer`.
+    pub fn multiply<F>(&self, other: &Self, layer: &Layer<F>) -> Outcome<Self, T> {
+        let codes = |_: &[&Quantized<T::Codes>], output| {
+            T::codes("Join", &[&self.data, &other.data], &|cx, x| {
+                let product = quantized_mul(cx, as_codes(&x[0]), as_codes(&x[1]), output);
+                product
+                    .map(Quantized::into_codes)
+                    .map_err(|cause| layer.about(cause))
+            })
+        };
+        Self::merge(&[self, other], layer, codes, |parts| {
+            T::multiply(parts[0].clone(), parts[1].clone())
+        })
+    }
+
+    /// The channels of `parts` side by side, by the join `layer`.
+    pub fn cat<F>(parts: &[&Self], layer: &Layer<F>) -> Outcome<Self, T> {
+        Self::merge(parts, layer, T::cat_codes, T::cat)
+    }
+
+    fn merge<F>(
+        parts: &[&Self],
+        layer: &Layer<F>,
+        codes: impl FnOnce(&[&Quantized<T::Codes>], QParams) -> Outcome<T::Codes, T>,
+        floats: impl FnOnce(Vec<T::Floats>) -> Outcome<T::Floats, T>,
+    ) -> Outcome<Self, T> {
+        check_merge(parts.len(), layer.spec().activation).map_err(|cause| layer.about(cause))?;
+        let state = layer.state();
+        let all = parts.iter().map(|part| match &part.data {
+            Data::Codes(x) => Some(x),
+            Data::Floats(_) => None,
+        });
+        if let (Some(Kernel::Join(params)), Some(all)) =
+            (&state.kernel, all.collect::<Option<Vec<_>>>())
+        {
+            return Ok(Self::new(Data::Codes(Quantized::new(
+                codes(&all, *params)?,
+                *params,
+            ))));
+        }
+        let maker = state
+            .watch
+            .clone()
+            .filter(|_| parts.iter().all(|part| part.can_be_codes()));
+        if maker.is_some() {
+            parts.iter().try_for_each(|part| part.show_maker())?;
+        }
+        let values = parts
+            .iter()
+            .map(|part| part.to_floats())
+            .collect::<Outcome<_, T>>()?;
+        Ok(Self {
+            data: Data::Floats(floats(values)?),
+            exact: parts.iter().any(|part| part.exact),
+            maker,
         })
     }
 
     /// The largest value in each window.
     pub fn max_pool(&self, options: Pool2dOptions) -> Outcome<Self, T> {
+        let op = "max_pool2d";
+        self.resample(
+            op,
+            |cx, x| max_pool2d(cx, x, options),
+            |x| T::max_pool(x.clone(), options.floored(op, &T::shape(x))?.0),
+        )
+    }
+
+    /// The mean of each window.
+    pub fn avg_pool(&self, options: Pool2dOptions) -> Outcome<Self, T> {
+        let op = "avg_pool2d";
+        self.resample(
+            op,
+            |cx, x| avg_pool2d(cx, x, options),
+            |x| {
+                if self.exact {
+                    return T::floats(op, &[&self.data], &|cx, x| {
+                        window_means(cx, as_floats(&x[0]), options)
+                    });
+                }
+                let (floored, slides) = options.floored(op, &T::shape(x))?;
+                let mut factors = reserved(op, slides[0].output.saturating_mul(slides[1].output))?;
+                let factor = |axis: usize, i| {
+                    options.kernel[axis] as f32 / options.counted(slides, axis, i) as f32
+                };
+                for y in 0..slides[0].output {
+                    factors.extend((0..slides[1].output).map(|x| factor(0, y) * factor(1, x)));
+                }
+                T::avg_pool(x.clone(), floored, factors)
+            },
+        )
+    }
+
+    /// The nearest pixel for each of `[height, width]`.
+    pub fn upsample(&self, size: [usize; 2]) -> Outcome<Self, T> {
+        let op = "upsample_nearest2d";
+        self.resample(
+            op,
+            |cx, x| upsample_nearest2d(cx, x, size),
+            |x| {
+                let (_, slides) = Pool2dOptions::new([1, 1]).floored(op, &T::shape(x))?;
+                let mut places = [reserved(op, size[0])?, reserved(op, size[1])?];
+                for (axis, places) in places.iter_mut().enumerate() {
+                    places.extend(
+                        (0..size[axis]).map(|i| nearest(i, slides[axis].input, size[axis]) as u32),
+                    );
+                }
+                T::select(x.clone(), places)
+            },
+        )
+    }
+
+    /// A step that keeps the range of its values, and so the parameters of its codes.
+    fn resample(
+        &self,
+        op: &'static str,
+        codes: impl Fn(&Context, &Quantized<View<u8>>) -> Result<Quantized<Array<u8>>>,
+        floats: impl FnOnce(&T::Floats) -> Outcome<T::Floats, T>,
+    ) -> Outcome<Self, T> {
         self.show_maker()?;
         let data = match &self.data {
-            Data::Floats(x) => {
-                max_pool_slides(&T::shape(x), options)?;
-                Data::Floats(T::max_pool(x.clone(), options)?)
-            }
+            Data::Floats(x) => Data::Floats(floats(x)?),
             Data::Codes(x) => {
-                let codes = T::codes("max_pool2d", &[&self.data], &|cx, x| {
-                    max_pool2d(cx, as_codes(&x[0]), options).map(Quantized::into_codes)
+                let y = T::codes(op, &[&self.data], &|cx, x| {
+                    codes(cx, as_codes(&x[0])).map(Quantized::into_codes)
                 })?;
-                Data::Codes(Quantized::new(codes, *x.params()))
+                Data::Codes(Quantized::new(y, *x.params()))
             }
         };
         Ok(Self {
@@ -262,6 +397,11 @@ impl<T: Images> Value<T> {
         }
     }
 
+    /// In calibration, whether it will be codes once the model is quantized.
+    fn can_be_codes(&self) -> bool {
+        self.maker.is_some() || matches!(self.data, Data::Codes(_))
+    }
+
     fn show_maker(&self) -> Outcome<(), T> {
         match (&self.maker, &self.data) {
             (Some(maker), Data::Floats(x)) => T::read(x, |_, x| maker.seen().output.observe(x)),
@@ -277,23 +417,23 @@ fn as_codes<'a>(x: &'a FloatsOrCodes) -> &'a Quantized<View<'a, u8>> {
     }
 }
 
-/// Summed in order, in f64.
-fn channel_means(cx: &Context, x: &View<f32>) -> Result<Array<f32>> {
-    let op = "global_avg_pool2d";
-    let &[n, c, h @ (1..), w @ (1..)] = x.shape() else {
+fn as_floats<'a>(x: &'a FloatsOrCodes) -> &'a View<'a, f32> {
+    match x {
+        FloatsOrCodes::Floats(x) => x,
+        FloatsOrCodes::Codes(_) => unreachable!("the caller has looked"),
+    }
+}
+
+fn check_merge(parts: usize, activation: Activation) -> Result<()> {
+    if parts == 0 {
+        bail!(Shape, "Join", "there are no parts");
+    }
+    if activation != Activation::None {
         bail!(
-            Shape,
-            op,
-            "x has shape {:?}, not [n, c, h, w] with pixels",
-            x.shape()
+            Argument,
+            "Join",
+            "it has the activation {activation:?}, which only a sum can have"
         );
-    };
-    let mean = |plane: &[f32]| plane.iter().copied().map(f64::from).sum::<f64>() / (h * w) as f64;
-    let means = Vec::from_iter(
-        to_vec(cx, op, x)?
-            .chunks(h * w)
-            .map(|plane| mean(plane) as f32),
-    );
-    let layout = Layout::covering(op, means.len(), &[n, c, 1, 1])?;
-    Ok(Array::from_parts(means, layout))
+    }
+    Ok(())
 }

@@ -41,7 +41,7 @@ pub fn self_attention(
 }
 
 /// Refuses the shapes that [`self_attention`] does.
-pub fn check_attention(shapes: [&[usize]; 3], heads: usize, lengths: &[usize]) -> Result<()> {
+fn check_attention(shapes: [&[usize]; 3], heads: usize, lengths: &[usize]) -> Result<()> {
     let (&[tokens, width], true) = (shapes[0], shapes[0] == shapes[1] && shapes[0] == shapes[2])
     else {
         bail!(

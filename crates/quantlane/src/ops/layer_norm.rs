@@ -1,4 +1,4 @@
-//! Layer normalization: one of the two float steps between a transformer's quantized layers.
+//! The norms that stand between a transformer's quantized layers.
 
 use crate::array::Array;
 use crate::context::Context;
@@ -31,8 +31,42 @@ pub fn layer_norm(
     bias: &View<f32>,
     epsilon: f64,
 ) -> Result<Array<f32>> {
-    let op = "layer_norm";
-    for (name, operand) in [("weight", weight), ("bias", bias)] {
+    run(cx, "layer_norm", x, (weight, Some(bias)), epsilon)
+}
+
+/// `x / sqrt(mean(x²) + epsilon) * weight`, along the last axis of `x`, with the same bits on every
+/// CPU.
+///
+/// ```
+/// use quantlane::{Context, View};
+///
+/// let (x, weight) = (View::from(&[-2.0f32, 2.0]), View::from(&[1.0f32, 3.0]));
+/// assert_eq!(quantlane::rms_norm(&Context::new()?, &x, &weight, 0.0)?.into_vec(), [-1.0, 3.0]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`layer_norm`].
+pub fn rms_norm(
+    cx: &Context,
+    x: &View<f32>,
+    weight: &View<f32>,
+    epsilon: f64,
+) -> Result<Array<f32>> {
+    run(cx, "rms_norm", x, (weight, None), epsilon)
+}
+
+fn run(
+    cx: &Context,
+    op: &'static str,
+    x: &View<f32>,
+    (weight, bias): (&View<f32>, Option<&View<f32>>),
+    epsilon: f64,
+) -> Result<Array<f32>> {
+    for (name, operand) in [("weight", weight)]
+        .into_iter()
+        .chain(bias.map(|bias| ("bias", bias)))
+    {
         if x.shape().last().map(std::slice::from_ref) != Some(operand.shape()) {
             bail!(
                 Shape,
@@ -50,5 +84,5 @@ pub fn layer_norm(
             "epsilon {epsilon:?} is negative or not finite"
         );
     }
-    Array::collect(|out| normalize(cx, op, x, [weight, bias], epsilon as f32, out))
+    Array::collect(|out| normalize(cx, op, x, (weight, bias), epsilon as f32, out))
 }

@@ -6,12 +6,12 @@ use fearless_simd::u16x32;
 use crate::array::Array;
 use crate::buffer::zeroed;
 use crate::context::Context;
-use crate::conv::window::{Conv2dOptions, Pool2dOptions, Slide};
+use crate::conv::window::{Pool2dOptions, Slide};
 use crate::error::{Result, bail};
 use crate::input::{Activations, Images, Stack};
 use crate::layout::{Layout, Order};
 use crate::quantized::Quantized;
-use crate::simd::{BLOCK, Codes, dispatch, partial};
+use crate::simd::{BLOCK, Byte, Codes, Floats, Ints, dispatch, four, partial, round_to_i32};
 use crate::view::View;
 
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
@@ -37,9 +37,67 @@ pub fn max_pool2d(
     x: &Quantized<View<u8>>,
     options: Pool2dOptions,
 ) -> Result<Quantized<Array<u8>>> {
-    let op = "max_pool2d";
+    pool(
+        cx,
+        "max_pool2d",
+        x,
+        options,
+        &|stack, slides, place, out| {
+            dispatch!(cx.level(), simd => max_row(simd, stack, slides, place, out));
+        },
+    )
+}
+
+/// The mean of each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters of `x`, and
+/// is [channels-last](Array::is_channels_last).
+///
+/// With `count` pixels, a code is `round(sum(code - zero_point) / count) + zero_point`, exactly, with
+/// ties to even. [`Pool2dOptions::count_padding`] says whether the padding is among them.
+///
+/// ```
+/// use quantlane::{Context, Pool2dOptions, QParams, Quantized, View};
+///
+/// let codes = View::new(&[1u8, 5, 2, 0, 3, 4, 9, 7], &[1, 1, 2, 4])?;
+/// let x = Quantized::new(codes, QParams::u8(0.5, 0)?);
+/// let y = quantlane::avg_pool2d(&Context::new()?, &x, Pool2dOptions::new([2, 2]))?;
+/// assert_eq!(y.into_codes().into_vec(), [3, 4]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`max_pool2d`], and [`Shape`](crate::ErrorKind::Shape) for a window of more than 32,768 pixels.
+pub fn avg_pool2d(
+    cx: &Context,
+    x: &Quantized<View<u8>>,
+    options: Pool2dOptions,
+) -> Result<Quantized<Array<u8>>> {
+    /// Up to here f32 holds the sum, and its quotient is a tie only if the true one is.
+    const MAX_WINDOW: usize = 32_768;
+    let (op, kernel) = ("avg_pool2d", options.kernel);
+    if kernel[0].saturating_mul(kernel[1]) > MAX_WINDOW {
+        bail!(
+            Shape,
+            op,
+            "the kernel {kernel:?} has more than {MAX_WINDOW} pixels"
+        );
+    }
+    pool(cx, op, x, options, &|stack, slides, place, out| {
+        dispatch!(cx.level(), simd => mean_row(simd, stack, slides, place, (options, x.params.zero_point()), out));
+    })
+}
+
+/// Writes one row of the result, given its image and its number there.
+type Row<'a> = &'a (dyn Fn(&Stack, [Slide; 2], (usize, usize), &mut [u8]) + Sync);
+
+fn pool(
+    cx: &Context,
+    op: &'static str,
+    x: &Quantized<View<u8>>,
+    options: Pool2dOptions,
+    write: Row,
+) -> Result<Quantized<Array<u8>>> {
     let [batch, channels, ..] = image_shape(op, x)?;
-    let slides = max_pool_slides(x.codes.shape(), options)?;
+    let (_, slides) = options.floored(op, x.codes.shape())?;
     let layout = Layout::dense(
         op,
         &[batch, channels, slides[0].output, slides[1].output],
@@ -52,40 +110,56 @@ pub fn max_pool2d(
     if !codes.is_empty() {
         images.for_each(cx, |numbers, stack| {
             let out = &mut codes[numbers.start * height * row_len..numbers.end * height * row_len];
-            cx.try_share_chunks(cx.workers_for(stack.codes.len()), out, row_len, |row, out| {
-                dispatch!(cx.level(), simd => max_row(simd, &stack, slides, (row / height, row % height), out));
-                Ok(())
-            })
+            cx.try_share_chunks(
+                cx.workers_for(stack.codes.len()),
+                out,
+                row_len,
+                |row, out| {
+                    write(&stack, slides, (row / height, row % height), out);
+                    Ok(())
+                },
+            )
         })?;
     }
     Ok(Quantized::new(Array::from_parts(codes, layout), x.params))
 }
 
-/// How the windows move down and across images of `shape`, if they fit.
-pub(crate) fn max_pool_slides(shape: &[usize], options: Pool2dOptions) -> Result<[Slide; 2]> {
-    let (
-        op,
-        Pool2dOptions {
-            kernel,
-            stride,
-            padding,
-        },
-    ) = ("max_pool2d", options);
-    if shape.len() != 4 {
-        bail!(Shape, op, "x has shape {shape:?}, not [n, c, h, w]");
+#[inline(always)]
+fn mean_row<S: Simd>(
+    simd: S,
+    stack: &Stack,
+    slides: [Slide; 2],
+    (image, y): (usize, usize),
+    (options, zero): (Pool2dOptions, i32),
+    out: &mut [u8],
+) {
+    let counted = |axis, position| options.counted(slides, axis, position);
+    let ys = slides[0].pixels(y);
+    for x in 0..slides[1].output {
+        let (xs, count) = (slides[1].pixels(x), (counted(0, y) * counted(1, x)) as f32);
+        for channel in (0..stack.channels).step_by(BLOCK) {
+            let mut sums = [Ints::splat(simd, -zero * (ys.len() * xs.len()) as i32); 4];
+            for y in ys.clone() {
+                // 256 codes fit the narrow lanes.
+                for first in xs.clone().step_by(256) {
+                    let mut halves = [u16x32::splat(simd, 0); 2];
+                    for x in first..xs.end.min(first + 256) {
+                        let from = &stack.codes[stack.offset(image, y, x) + channel..];
+                        let (low, high) = partial::codes(simd, from).widen();
+                        halves = [halves[0] + low, halves[1] + high];
+                    }
+                    let ((a, b), (c, d)) = (halves[0].widen(), halves[1].widen());
+                    sums = four!(|i| sums[i] + [a, b, c, d][i].bitcast::<Ints<S>>());
+                }
+            }
+            let means = four!(|i| round_to_i32(simd, sums[i].to_float::<Floats<S>>() / count));
+            // What spills past this pixel's channels is overwritten by the next pixel.
+            partial::store_codes(
+                u8::saturate(simd, means, zero),
+                &mut out[x * stack.channels + channel..],
+            );
+        }
     }
-    let window = Conv2dOptions::new()
-        .with_stride(stride)
-        .with_padding(padding);
-    let slides = Slide::both(op, shape, kernel, &window)?;
-    if (0..4).any(|side| padding[side] >= kernel[side % 2]) {
-        bail!(
-            Shape,
-            op,
-            "padding {padding:?} is not smaller than the kernel {kernel:?}"
-        );
-    }
-    Ok(slides)
 }
 
 #[inline(always)]
@@ -179,7 +253,7 @@ fn channel_sums<S: Simd>(simd: S, codes: &[u8], channels: usize) -> [u64; BLOCK]
     sums
 }
 
-fn image_shape(op: &'static str, x: &Quantized<View<u8>>) -> Result<[usize; 4]> {
+pub(super) fn image_shape(op: &'static str, x: &Quantized<View<u8>>) -> Result<[usize; 4]> {
     match *x.codes.shape() {
         [n, c, h, w] if h > 0 && w > 0 => Ok([n, c, h, w]),
         _ => bail!(

@@ -14,7 +14,7 @@ use crate::view::{View, ViewMut};
 /// keep their values.
 ///
 /// `index` is shaped `[n]` or `[n, 1]`, and negative entries count from the end. `updates` is shaped
-/// like `x`, but with `n` slices. Integer sums wrap, and 16-bit floats round after each addition.
+/// like `x`, but with `n` slices. Integers wrap, and 16-bit floats round after each step.
 ///
 /// ```
 /// use quantlane::{Context, ScatterMode, View};

@@ -40,3 +40,48 @@ pub(crate) fn inverse_erfc<S: Simd, const V: usize>(x: [Floats<S>; V]) -> [Float
     let _ = four!(|_squaring| across!(v < V => y[v] *= y[v]));
     y
 }
+
+/// `tanh(x)` for `|x| < 0.4`, by Taylor's series.
+#[inline(always)]
+pub(crate) fn small_tanh<S: Simd>(x: Floats<S>) -> Floats<S> {
+    let square = x * x;
+    let mut y = square * (-1382.0 / 155_925.0);
+    let _ = four!(
+        |term| y = (y + [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0][term]) * square
+    );
+    x + x * y
+}
+
+/// The cosine and sine of an `angle` of at most 2^30, each rounded from a far finer f64. It has no
+/// branch, so that a loop of it is vectorized.
+#[inline(always)]
+pub(crate) fn cos_sin(angle: f32) -> (f32, f32) {
+    /// Adding and subtracting it rounds to an integer.
+    const SHIFT: f64 = (3u64 << 51) as f64;
+    let turns = f64::from(angle) / std::f64::consts::TAU;
+    // An eighth of what is left over is small enough for a short series.
+    let x = (turns - ((turns + SHIFT) - SHIFT)) * std::f64::consts::FRAC_PI_4;
+    let (mut cos, mut sin) = (1.0, 1.0);
+    for n in [10.0, 8.0, 6.0, 4.0, 2.0] {
+        cos = 1.0 - cos * (x * x) * (1.0 / (n * (n - 1.0)));
+        sin = 1.0 - sin * (x * x) * (1.0 / (n * (n + 1.0)));
+    }
+    sin *= x;
+    for _doubling in 0..3 {
+        (cos, sin) = (cos * cos - sin * sin, 2.0 * sin * cos);
+    }
+    (cos as f32, sin as f32)
+}
+
+/// `base` to the power of `numerator / denominator`, which is below 1, by its binary digits. Square
+/// roots are the same everywhere, and `powf` is not.
+pub(crate) fn fractional_power(mut base: f64, mut numerator: usize, denominator: usize) -> f64 {
+    let mut power = 1.0;
+    for _digit in 0..f64::MANTISSA_DIGITS {
+        (base, numerator) = (base.sqrt(), 2 * numerator);
+        if numerator >= denominator {
+            (power, numerator) = (power * base, numerator - denominator);
+        }
+    }
+    power
+}

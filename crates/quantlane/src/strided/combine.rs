@@ -111,7 +111,7 @@ pub(super) fn add(dtype: DType) -> Action {
 
 /// # Safety
 /// As [`Action`].
-unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
+pub(super) unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
     // SAFETY: the pieces of a row are consecutive, and their lengths sum to `len`.
     dispatch!(level, simd => unsafe {
         // By value, so that the compiler knows that the stores leave these alone.
@@ -135,11 +135,11 @@ unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
         }
         // Whole rows at the commonest short lengths; otherwise one piece for each bit of the length.
         match len {
-            1 => each!(|slice, to, from| piece::<_, C, 1>(simd, [to, to, from])),
-            2 => each!(|slice, to, from| piece::<_, C, 2>(simd, [to, to, from])),
-            3 => each!(|slice, to, from| piece::<_, C, 3>(simd, [to, to, from])),
-            4 => each!(|slice, to, from| piece::<_, C, 4>(simd, [to, to, from])),
-            8 => each!(|slice, to, from| piece::<_, C, 8>(simd, [to, to, from])),
+            1 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 1>(simd, [to, to, from])),
+            2 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 2>(simd, [to, to, from])),
+            3 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 3>(simd, [to, to, from])),
+            4 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 4>(simd, [to, to, from])),
+            8 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 8>(simd, [to, to, from])),
             _ => each!(|slice, to, from| {
                 let old = match original {
                     Some(x) if !x.written[slice].replace(true) => x.origin.step(slice, slices.steps[0]),
@@ -154,7 +154,11 @@ unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
                         }
                     )+};
                 }
-                pieces!(while 32, if 16, if 8, if 4, if 2, if 1);
+                if const { C::COMMON } {
+                    pieces!(while 32, if 16, if 8, if 4, if 2, if 1);
+                } else {
+                    pieces!(while 16, while 1);
+                }
                 debug_assert_eq!(done, len);
             }),
         }
@@ -176,9 +180,11 @@ unsafe fn piece<S: Simd, C: Combine, const N: usize>(simd: S, [to, old, update]:
 }
 
 /// What a mode does to a fixed number of elements. The compiler makes vectors of them.
-trait Combine {
+pub(super) trait Combine {
     type Element: Copy;
     const READS_UPDATES: bool = true;
+    /// Whether short rows repay code of their own.
+    const COMMON: bool = true;
 
     fn combine<S: Simd, const N: usize>(
         simd: S,

@@ -13,6 +13,7 @@ mod map;
 mod operand;
 mod plan;
 mod plane;
+mod reduce;
 mod scatter;
 pub(crate) mod small;
 

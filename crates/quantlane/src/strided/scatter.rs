@@ -10,6 +10,7 @@ use super::copy::copy_raw;
 use super::indices::Indices;
 use super::operand::{Io, Operand, Source};
 use super::plan::{Axis, Plan, TILE_BYTES, for_each_position};
+use super::reduce::{MAX, MIN, MUL, reduce};
 use crate::context::Context;
 use crate::error::Result;
 use crate::layout::Order;
@@ -25,6 +26,13 @@ pub enum ScatterMode {
     Add,
     /// It becomes zero plus its updates, added in index order.
     ZeroThenAdd,
+    /// It becomes the least of its value and its updates, or NaN if any of them is. Of two zeros the
+    /// earlier stays.
+    Min,
+    /// The same, with the greatest.
+    Max,
+    /// It becomes its value times its updates, multiplied in index order.
+    Mul,
 }
 
 /// Panics unless `updates` is `x`'s type and shape, with one slice along `dim` for each index.
@@ -261,6 +269,9 @@ impl Scatter<'_> {
                 pass(overwrite::<true>(dtype), false);
                 pass(add(dtype), staged);
             }
+            ScatterMode::Min => pass(reduce::<MIN>(dtype), staged),
+            ScatterMode::Max => pass(reduce::<MAX>(dtype), staged),
+            ScatterMode::Mul => pass(reduce::<MUL>(dtype), staged),
         }
     }
 }

@@ -4,6 +4,7 @@ use super::combine::{Hits, add, overwrite};
 use super::map::run_on;
 use super::operand::Address;
 use super::plan::Axis;
+use super::reduce::{MAX, MIN, MUL, reduce};
 use super::scatter::ScatterMode;
 use crate::element::{DType, Element, Index};
 use crate::simd::{Elementwise, Level};
@@ -127,6 +128,9 @@ unsafe fn apply(level: Level, dtype: DType, hits: &Hits, mode: ScatterMode) {
                 overwrite::<true>(dtype)(level, hits);
                 add(dtype)(level, hits);
             }
+            ScatterMode::Min => reduce::<MIN>(dtype)(level, hits),
+            ScatterMode::Max => reduce::<MAX>(dtype)(level, hits),
+            ScatterMode::Mul => reduce::<MUL>(dtype)(level, hits),
         }
     }
 }

@@ -3,8 +3,8 @@
 //! The inputs come from integer arithmetic alone, so they too are the same everywhere.
 
 use quantlane::{
-    Activation, Array, Context, Conv2dOptions, Element, LayerOptions, QConv2d, QLinear, QParams,
-    QWeights, Quantized, View, WeightMethod,
+    Activation, Array, AttentionOptions, Context, Conv2dOptions, Element, KvCache, LayerOptions,
+    QConv2d, QEmbedding, QLinear, QParams, QWeights, Quantized, Rope, View, WeightMethod,
 };
 
 use crate::support::{contexts, packed};
@@ -42,7 +42,11 @@ struct Hash(u64);
 
 impl Hash {
     fn add<T: Element>(&mut self, y: Array<T>) {
-        for &byte in bytemuck::cast_slice::<T, u8>(&y.into_vec()) {
+        self.add_values(&y.into_vec());
+    }
+
+    fn add_values<T: Element>(&mut self, values: &[T]) {
+        for &byte in bytemuck::cast_slice::<T, u8>(values) {
             self.0 = (self.0.rotate_left(5) ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         }
     }
@@ -80,6 +84,138 @@ fn self_attention() {
             hash.add(quantlane::self_attention(&cx, &q, &k, &v, heads, lengths).unwrap());
         }
         assert_eq!(hash.0, 0x7444_431a_8a43_bc21, "{cx:?}");
+    }
+}
+
+#[test]
+fn activations_and_rotary_positions() {
+    use Activation::{GeluTanh, HardSigmoid, HardSwish, Sigmoid, Silu, Tanh};
+    for cx in contexts() {
+        let (mut noise, mut hash) = (Noise(10), Hash::default());
+        for range in [0.5, 8.0, 120.0] {
+            let [a, b] = [range, 2.0].map(|range| noise.floats(700, range));
+            for activation in [Silu, Sigmoid, HardSwish, HardSigmoid, Tanh, GeluTanh] {
+                hash.add(
+                    quantlane::gated_product(&cx, &a[..].into(), &b[..].into(), activation)
+                        .unwrap(),
+                );
+            }
+        }
+        let x = noise.floats(5 * 96, 3.0);
+        for (depth, base, start) in [(2, 1.0, 0), (32, 1e4, 4000), (48, 5e5, 1 << 20)] {
+            let turn = Rope::new(depth, base)
+                .unwrap()
+                .with_interleaved(depth == 32);
+            hash.add(
+                quantlane::rope(&cx, &View::new(&x, &[5, 96]).unwrap(), &turn, start).unwrap(),
+            );
+        }
+        assert_eq!(hash.0, 0x1111, "{cx:?}");
+    }
+}
+
+/// A whole Llama, whose every choice feeds the next. Its logits do not depend on how the prompt is
+/// split, or on the threads.
+#[test]
+fn a_language_model_writes_the_same_tokens() {
+    const WORDS: usize = 300;
+    const WIDTH: usize = 192;
+    let write = |cx: &Context, chunk: usize| -> quantlane::Result<_> {
+        let mut noise = Noise(11);
+        let mut weights = |outputs: usize, inputs| {
+            let values = noise.floats(outputs * inputs, 0.2);
+            QWeights::from_float_by(
+                cx,
+                &View::new(&values, &[outputs, inputs])?,
+                None,
+                WeightMethod::Rotated,
+            )
+        };
+        let words = QEmbedding::new(weights(WORDS, WIDTH)?)?;
+        let (head, turn, gain) = (
+            QLinear::new(cx, words.weights())?,
+            Rope::new(32, 1e4)?,
+            vec![1.0; WIDTH],
+        );
+        let mut layers = Vec::new();
+        for _ in 0..2 {
+            let shapes = [
+                [WIDTH, WIDTH],
+                [64, WIDTH],
+                [64, WIDTH],
+                [WIDTH, WIDTH],
+                [400, WIDTH],
+                [400, WIDTH],
+                [WIDTH, 400],
+            ];
+            let linear = shapes.map(|[outputs, inputs]| {
+                QLinear::new(cx, &weights(outputs, inputs).unwrap()).unwrap()
+            });
+            layers.push((
+                linear,
+                KvCache::new(AttentionOptions::new(6).with_key_heads(2).with_causal(true)),
+            ));
+        }
+        let mut read = |ids: &[u32]| -> quantlane::Result<_> {
+            let norm = |x: &Array<f32>| quantlane::rms_norm(cx, &x.view(), &gain[..].into(), 1e-5);
+            let mut x = words.forward(cx, &ids.into())?;
+            for ([q, k, v, out, gate, up, down], cache) in &mut layers {
+                let (y, start) = (norm(&x)?, cache.len());
+                let turned = |layer: &QLinear| {
+                    quantlane::rope(cx, &layer.forward(cx, &y.view())?.view(), &turn, start)
+                };
+                let y = cache.attend(
+                    cx,
+                    &turned(q)?.view(),
+                    &turned(k)?.view(),
+                    &v.forward(cx, &y.view())?.view(),
+                    None,
+                )?;
+                x = out.forward_residual(cx, &y.view(), &x.view())?;
+                let y = norm(&x)?;
+                let [gate, up] = [gate.forward(cx, &y.view())?, up.forward(cx, &y.view())?];
+                let y = quantlane::gated_product(cx, &gate.view(), &up.view(), Activation::Silu)?;
+                x = down.forward_residual(cx, &y.view(), &x.view())?;
+            }
+            Ok(head.forward(cx, &norm(&x)?.view())?.into_vec())
+        };
+        let (mut ids, mut logits) = (
+            Vec::from_iter((0..70).map(|i| i * 37 % WORDS as u32)),
+            Vec::new(),
+        );
+        for part in ids.chunks(chunk) {
+            logits.extend(read(part)?);
+        }
+        for _ in 0..10 {
+            let last = (0..).zip(&logits[logits.len() - WORDS..]);
+            let (next, _) = last.max_by(|a, b| a.1.total_cmp(b.1)).unwrap();
+            ids.push(next);
+            logits.extend(read(&[next])?);
+        }
+        let mut hash = Hash::default();
+        hash.add_values(&logits);
+        Ok((ids.split_off(70), hash.0))
+    };
+    for cx in contexts() {
+        for (cx, chunk) in [(cx, 70), (cx, 1), (cx, 9), (cx.with_threads(&Spawning), 70)] {
+            assert_eq!(
+                write(&cx, chunk).unwrap(),
+                (vec![], 0x2222),
+                "{cx:?}, {chunk} at a time"
+            );
+        }
+    }
+}
+
+struct Spawning;
+
+impl quantlane::Threads for Spawning {
+    fn count(&self) -> usize {
+        3
+    }
+
+    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        std::thread::spawn(job);
     }
 }
 

@@ -70,5 +70,15 @@ properties!(
     rotated_layer,
     conv2d_layer,
     layer_norm,
-    self_attention
+    self_attention,
+    gated_product,
+    attention,
+    rms_norm,
+    rope,
+    embedding,
+    quantized_mul,
+    quantized_cat,
+    upsample,
+    conv1d_layer,
+    halves
 );

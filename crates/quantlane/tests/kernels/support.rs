@@ -110,6 +110,8 @@ pub trait Value: Element {
     fn draw(rng: &mut Rng) -> Self;
     /// The sum that scatter computes.
     fn plus(self, other: Self) -> Self;
+    /// The product that scatter computes.
+    fn product(self, other: Self) -> Self;
 
     /// Equal in every bit, or both NaN.
     fn same(self, other: Self) -> bool {
@@ -127,6 +129,9 @@ macro_rules! integers {
             }
             fn plus(self, other: Self) -> Self {
                 self.wrapping_add(other)
+            }
+            fn product(self, other: Self) -> Self {
+                self.wrapping_mul(other)
             }
         }
     )+};
@@ -148,6 +153,9 @@ macro_rules! floats {
             }
             fn plus(self, other: Self) -> Self {
                 $from($to(self) + $to(other))
+            }
+            fn product(self, other: Self) -> Self {
+                $from($to(self) * $to(other))
             }
         }
     )+};

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::route::{self, GENERAL, Route};
 use super::{Epilogue, Merge, Requantizer};
-use crate::activation::gelu;
+use crate::activation::{gelu, hard_swish};
 use crate::input::Coding;
 use crate::simd::{
     Byte, Codes, Floats, Ints, LANES, across, four, load, partial, prefetch, round_to_i32, unroll,
@@ -131,7 +131,10 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
 
     const TAME_CODES: bool = matches!(
         ROUTE,
-        route::CODES | route::CODES_PLUS_CODES | route::CODES_JOINED
+        route::CODES
+            | route::CODES_PLUS_CODES
+            | route::CODES_JOINED
+            | route::CODES_THROUGH_HARD_SWISH
     );
 
     /// Whether the route is `route`, or else [`GENERAL`] and so may have its stage.
@@ -174,6 +177,8 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
                 unroll!(r < R => x[r] = stages.activation.apply(simd, x[r]));
             } else if const { ROUTE == route::FLOATS_THROUGH_GELU } {
                 unroll!(r < R => x[r] = gelu(simd, x[r]));
+            } else if const { ROUTE == route::CODES_THROUGH_HARD_SWISH } {
+                unroll!(r < R => x[r] = hard_swish(simd, x[r]));
             }
             if const { Self::TAME_CODES }
                 && let Some(Requantizer {

@@ -73,6 +73,8 @@ impl Requantizer {
         let six = ((6.0 / scale).round_ties_even() + zero as f32) as u8;
         let clamp = match stages.activation {
             Activation::None => [0, u8::MAX],
+            // It makes no value larger.
+            Activation::HardSwish if stages.residual.is_none() => [0, u8::MAX],
             Activation::Relu => [zero as u8, u8::MAX],
             Activation::Relu6 => [zero as u8, six],
             _ => return None,
@@ -162,6 +164,9 @@ impl<'a> Epilogue<'a> {
                 route::FLOATS_THROUGH_GELU
             }
             _ if requantizer.is_none() => route::GENERAL,
+            (_, None) if stages.activation == Activation::HardSwish => {
+                route::CODES_THROUGH_HARD_SWISH
+            }
             (_, None) => route::CODES,
             (_, Some(Merge::Codes(_))) => route::CODES_PLUS_CODES,
             (_, Some(Merge::Join(_))) => route::CODES_JOINED,

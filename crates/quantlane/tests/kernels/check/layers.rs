@@ -50,6 +50,8 @@ impl Trial {
             Activation::Relu6,
             leaky,
             Activation::Gelu,
+            Activation::HardSwish,
+            pick(rng, &super::activation::SMOOTH),
         ];
         let mut options = LayerOptions::new()
             .with_activation(pick(rng, &activations))
@@ -136,7 +138,14 @@ impl Trial {
                 pairs.for_each(|(&x, &y)| assert_gelu(x, y));
                 first
             }
-            other => panic!("{other:?} has no reference"),
+            other => {
+                let first = results[0].0.clone().into_vec();
+                affine
+                    .iter()
+                    .zip(&first)
+                    .for_each(|(&x, &y)| super::activation::assert_close(other, x, y));
+                first
+            }
         };
         let params = self.options.output.unwrap();
         let codes: Vec<u8> = expected

@@ -2,18 +2,26 @@
 //!
 //! A check takes a shape, and draws values, layouts and options from `rng`.
 
+mod activation;
+mod codes;
+mod decoder;
 mod layers;
 mod pool;
 pub mod product;
 mod rotation;
 mod transformer;
 pub mod weights;
+mod wrappers;
 
+pub use activation::gated_product;
+pub use codes::{quantized_cat, quantized_mul, upsample};
+pub use decoder::{attention, embedding, rms_norm, rope};
 pub use layers::{assert_gelu, conv2d_layer, linear_layer};
 pub use pool::pool;
 pub use product::{conv2d_integer, matmul_integer};
 pub use rotation::rotated_layer;
 pub use transformer::{layer_norm, self_attention};
+pub use wrappers::{conv1d_layer, halves};
 
 use fastrand::Rng;
 use quantlane::{
@@ -42,6 +50,16 @@ pub const ALL: &[Check] = &[
     conv2d_layer,
     layer_norm,
     self_attention,
+    gated_product,
+    attention,
+    rms_norm,
+    rope,
+    embedding,
+    quantized_mul,
+    quantized_cat,
+    upsample,
+    conv1d_layer,
+    halves,
 ];
 
 /// Calls `$check::<T>` for one of the types, at random, unless the [`Setting`] asks for all.
@@ -370,7 +388,10 @@ pub fn scatter(rng: &mut Rng, shape: &[usize]) {
             ScatterMode::Overwrite,
             ScatterMode::Add,
             ScatterMode::ZeroThenAdd,
-        ][rng.usize(..3)];
+            ScatterMode::Min,
+            ScatterMode::Max,
+            ScatterMode::Mul,
+        ][rng.usize(..6)];
 
         let index_shape = &[count, 1][..rng.usize(1..=2)];
         let mut index = Tensor::<I>::readable(rng, index_shape);
@@ -401,10 +422,14 @@ pub fn scatter(rng: &mut Rng, shape: &[usize]) {
                 (0..updates.len()).for_each(|i| x[target(i)] = T::default());
             }
             for (i, update) in updates.into_iter().enumerate() {
-                x[target(i)] = if mode == ScatterMode::Overwrite {
-                    update
-                } else {
-                    x[target(i)].plus(update)
+                let (old, nan) = (x[target(i)], update.partial_cmp(&update).is_none());
+                x[target(i)] = match mode {
+                    ScatterMode::Overwrite => update,
+                    ScatterMode::Min if update < old || nan => update,
+                    ScatterMode::Max if update > old || nan => update,
+                    ScatterMode::Min | ScatterMode::Max => old,
+                    ScatterMode::Mul => old.product(update),
+                    _ => old.plus(update),
                 };
             }
             x

@@ -6,7 +6,7 @@ use quantlane::Context;
 use crate::support::{Tensor, assert_array, contexts, pick};
 
 /// Values in `-range..range`, in any layout.
-fn moderate(rng: &mut Rng, shape: &[usize], range: f32) -> Tensor<f32> {
+pub(super) fn moderate(rng: &mut Rng, shape: &[usize], range: f32) -> Tensor<f32> {
     let mut x = Tensor::<f32>::readable(rng, shape);
     x.data
         .iter_mut()
@@ -14,12 +14,12 @@ fn moderate(rng: &mut Rng, shape: &[usize], range: f32) -> Tensor<f32> {
     x
 }
 
-fn wide(x: &Tensor<f32>) -> Vec<f64> {
+pub(super) fn wide(x: &Tensor<f32>) -> Vec<f64> {
     x.values().into_iter().map(f64::from).collect()
 }
 
 #[track_caller]
-fn assert_close_everywhere(
+pub(super) fn assert_close_everywhere(
     shape: &[usize],
     expected: &[f64],
     tolerance: f64,
