@@ -88,17 +88,23 @@ pub(crate) fn inspect<const D: usize, R>(
     x: Tensor<D>,
     read: impl FnMut(&Context, &Operand) -> Result<R>,
 ) -> Result<R> {
+    lend(op, names, x.set_require_grad(false), read)
+}
+
+/// [`inspect`], which refuses a tensor that tracks gradients.
+pub(crate) fn lend<const D: usize, K: Basic, R>(
+    op: &'static str,
+    names: &'static [&'static str; 1],
+    x: Tensor<D, K>,
+    read: impl FnMut(&Context, &Operand) -> Result<R>,
+) -> Result<R> {
     let state = RefCell::new((read, None));
     let forward = |cx: &Context, x: &mut Operand, _: &[Operand]| {
         let (read, result) = &mut *state.borrow_mut();
         *result = Some(read(cx, x)?);
         Ok(())
     };
-    let _: Tensor<D> = apply(
-        &Closure { op, names, forward },
-        x.set_require_grad(false),
-        [],
-    )?;
+    let _: Tensor<D, K> = apply(&Closure { op, names, forward }, x, [])?;
     Ok(state.into_inner().1.expect("the operation has run"))
 }
 

@@ -8,7 +8,7 @@ use quantlane::{ErrorKind, QParams, Result};
 
 use crate::apply::inspect;
 use crate::context::context;
-use crate::layers::{LayerNorm, QConv2d, QLinear};
+use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 
 const OP: &str = "ModelFile";
 
@@ -33,6 +33,12 @@ pub struct ModelFile(pub(crate) quantlane::ModelFile);
 impl From<quantlane::ModelFile> for ModelFile {
     fn from(file: quantlane::ModelFile) -> Self {
         Self(file)
+    }
+}
+
+impl From<ModelFile> for quantlane::ModelFile {
+    fn from(file: ModelFile) -> Self {
+        file.0
     }
 }
 
@@ -101,6 +107,30 @@ impl ModelFile {
         self.0.insert_layer_norm(name, &norm.kernel.layer)
     }
 
+    /// Adds a convolution layer for sequences, as one for images of one row.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_conv1d(&mut self, name: &str, layer: &QConv1d) -> Result<()> {
+        self.0.insert_conv1d(name, &layer.kernel.layer)
+    }
+
+    /// Adds an RMS norm, as the tensors `NAME.weight` and `NAME.rms_epsilon`.
+    ///
+    /// # Errors
+    /// As [`insert_layer_norm`](Self::insert_layer_norm).
+    pub fn insert_rms_norm(&mut self, name: &str, norm: &RmsNorm) -> Result<()> {
+        self.0.insert_rms_norm(name, &norm.kernel.layer)
+    }
+
+    /// Adds a table of embeddings, as the linear layer that is tied to it.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_embedding(&mut self, name: &str, table: &QEmbedding) -> Result<()> {
+        self.0.insert_embedding(name, &table.kernel.layer)
+    }
+
     /// Adds a scale and a zero point, such as those of a residual sum.
     ///
     /// # Errors
@@ -159,6 +189,36 @@ impl ModelFile {
         let kernel = self.0.layer_norm(&context()?, name)?;
         Ok(LayerNorm {
             kernel: kernel.into(),
+        })
+    }
+
+    /// The convolution layer of one row called `name`.
+    ///
+    /// # Errors
+    /// As [`linear`](Self::linear).
+    pub fn conv1d(&self, name: &str) -> Result<QConv1d> {
+        Ok(QConv1d {
+            kernel: self.0.conv1d(&context()?, name)?.into(),
+        })
+    }
+
+    /// The RMS norm called `name`.
+    ///
+    /// # Errors
+    /// As [`layer_norm`](Self::layer_norm).
+    pub fn rms_norm(&self, name: &str) -> Result<RmsNorm> {
+        Ok(RmsNorm {
+            kernel: self.0.rms_norm(&context()?, name)?.into(),
+        })
+    }
+
+    /// The weights of the linear layer called `name`, as a table of embeddings.
+    ///
+    /// # Errors
+    /// As [`linear`](Self::linear).
+    pub fn embedding(&self, name: &str) -> Result<QEmbedding> {
+        Ok(QEmbedding {
+            kernel: self.0.embedding(name)?.into(),
         })
     }
 

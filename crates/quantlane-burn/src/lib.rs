@@ -32,6 +32,8 @@
 //! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
 //! and give [`Quantized`] u8 tensors, so that a chain of them never leaves u8.
 //!
+//! Layers and norms also take f16 and bf16. They compute in f32, and round once to the input's type.
+//!
 //! Images are shaped `[n, c, h, w]`. Convolution and max pooling store theirs channels-last and
 //! return a permuted view, which every operation here reads where it lies.
 //!
@@ -41,7 +43,7 @@
 //!
 //! # Records
 //!
-//! A record holds each [`QLinear`], [`QConv2d`] and [`LayerNorm`] as one u8 tensor called `kernel`,
+//! A record holds each layer, such as a [`QLinear`] or a [`LayerNorm`], as one u8 tensor called `kernel`,
 //! options included, and loads into a module whose layers have the same shapes. If that tensor is
 //! damaged, loading panics, since Burn lets a module return no error there. A [`ModelFile`] gives an
 //! error instead, needs no module to load into, and loads in candle too.
@@ -87,6 +89,7 @@ mod context;
 mod extension;
 mod file;
 mod gradient;
+mod halves;
 mod layers;
 mod modules;
 pub mod nn;
@@ -97,21 +100,24 @@ mod slot;
 
 pub use calibrator::Calibrator;
 pub use file::ModelFile;
-pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
+pub use layers::{KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 pub use modules::{LeakyRelu, Relu};
 pub use nn::quantizer::{ModelOutput, Quantizer};
+pub use ops::attention::{attention, self_attention};
+pub use ops::combine::{quantized_cat, quantized_mul};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
 pub use ops::matmul::{PackedMatrix, matmul_integer};
-pub use ops::pool::{global_avg_pool2d, max_pool2d};
+pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d, upsample_nearest2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
-pub use ops::transformer::{layer_norm, self_attention};
+pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
-    LayerReport, Outliers, Overflow, Pool2dOptions, Progress, QParams, QWeights, Quantization,
-    Quantized, Recipe, Report, Result, Rounding, ScatterMode, Step,
+    Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions, Error,
+    ErrorKind, Isa, LayerOptions, LayerReport, Outliers, Overflow, Pool2dOptions, Progress,
+    QParams, QWeights, Quantization, Quantized, Recipe, Report, Result, Rope, Rounding,
+    ScatterMode, Step,
 };

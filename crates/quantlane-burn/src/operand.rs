@@ -28,6 +28,18 @@ impl Operand<'_> {
         self.bits()
     }
 
+    /// [`view`](Self::view) without the last axis, which must be 1 long. An operation keeps its
+    /// operand's rank, so one that adds an axis is given a spare one.
+    pub(crate) fn view_without_last<T: Element>(&self) -> Result<View<'_, T>> {
+        let (layout, rank) = (self.tensor.layout(), self.view::<T>()?.shape().len() - 1);
+        View::strided(
+            self.storage()?,
+            layout.start_offset(),
+            &layout.shape()[..rank],
+            &layout.strides()[..rank],
+        )
+    }
+
     /// A layer's operand: u8 codes if it has `params`, and otherwise f32.
     pub(crate) fn floats_or_codes(&self, params: Option<QParams>) -> Result<FloatsOrCodes<'_>> {
         Ok(match params {

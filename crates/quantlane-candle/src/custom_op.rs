@@ -163,6 +163,38 @@ pub(crate) fn inspect<R>(
     Call { op, names: [name] }.run(&[(storage, layout)], |cx, [operand]| read(cx, operand))
 }
 
+/// [`apply`], for an operation that has no gradient, and so refuses a tracked tensor.
+pub(crate) fn apply_untracked<const N: usize>(
+    op: &'static str,
+    inputs: [Named; N],
+    forward: impl Fn(&Context, [Operand; N]) -> quantlane::Result<Output>,
+) -> Result<Tensor> {
+    inputs
+        .into_iter()
+        .try_for_each(|input| check_untracked(op, input))?;
+    apply(op, inputs, forward)
+}
+
+/// Lends any number of untracked tensors to `read`. A custom op itself takes only three.
+pub(crate) fn lend<R>(
+    op: &'static str,
+    inputs: &[Named],
+    read: impl FnOnce(&[Operand]) -> Result<R>,
+) -> Result<R> {
+    let guards = Vec::from_iter(inputs.iter().map(|(_, tensor)| tensor.storage_and_layout()));
+    let operands = guards
+        .iter()
+        .zip(inputs)
+        .map(|((storage, layout), &input @ (name, _))| {
+            check_untracked(op, input)?;
+            Ok(Operand {
+                storage: on_cpu(op, input, storage)?,
+                place: Place { op, name, layout },
+            })
+        });
+    read(&operands.collect::<Result<Vec<_>>>()?)
+}
+
 /// For a call that reads or gives codes. candle's backward pass stops at integers without a word.
 pub(crate) fn check_untracked(op: &'static str, (name, tensor): Named) -> Result<()> {
     if tensor.track_op() {

@@ -22,6 +22,8 @@
 //! [`QLinear`] and [`QConv2d`] are made from float layers and stand where those stood. They also take
 //! and give [`Quantized`] u8 tensors, so that a chain of them never leaves u8.
 //!
+//! Layers and norms also take f16 and bf16. They compute in f32, and round once to the input's type.
+//!
 //! Images are shaped `[n, c, h, w]`. Convolution and max pooling store theirs channels-last and
 //! return a permuted view, which every operation here reads where it lies.
 //!
@@ -53,6 +55,7 @@ mod calibrator;
 mod custom_op;
 mod error;
 mod file;
+mod halves;
 mod layers;
 mod modules;
 pub mod nn;
@@ -63,21 +66,23 @@ mod threads;
 pub use calibrator::Calibrator;
 pub use error::{error_kind, to_candle};
 pub use file::ModelFile;
-pub use layers::{LayerInput, LayerNorm, QConv2d, QLinear};
+pub use layers::{KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 pub use modules::{LeakyRelu, Relu};
 pub use nn::quantizer::Quantizer;
+pub use ops::attention::{attention, self_attention};
+pub use ops::combine::{quantized_cat, quantized_mul};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
 pub use ops::matmul::{PackedMatrix, matmul_integer};
-pub use ops::pool::{global_avg_pool2d, max_pool2d};
+pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d, upsample_nearest2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
-pub use ops::transformer::{layer_norm, self_attention};
+pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AxisQParams, CodeType, Conv2dOptions, Error, ErrorKind, Isa, LayerOptions,
-    LayerReport, Outliers, Overflow, Pool2dOptions, Progress, QParams, QWeights, Quantization,
-    Quantized, Recipe, Report, Rounding, ScatterMode, Step,
+    Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions, Error,
+    ErrorKind, Isa, LayerOptions, LayerReport, Outliers, Overflow, Pool2dOptions, Progress,
+    QParams, QWeights, Quantization, Quantized, Recipe, Report, Rope, Rounding, ScatterMode, Step,
 };

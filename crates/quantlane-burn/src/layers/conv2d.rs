@@ -104,10 +104,10 @@ impl QConv2d {
         })
     }
 
-    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving f32 that is channels-last.
+    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving floats that are channels-last.
     ///
     /// # Errors
-    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, f16, bf16, or u8 codes with u8 parameters.
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward(&self, x: impl LayerInput<4>) -> Result<Tensor<4>> {

@@ -4,7 +4,7 @@ use burn::tensor::kind::Basic;
 use burn::tensor::{Float, Int, Tensor};
 use quantlane::{QParams, Quantized};
 
-/// What a layer takes: an f32 [`Tensor`], or [`Quantized`] u8 codes, of rank `D`. Sealed.
+/// What a layer takes: a [`Tensor`] of f32, f16 or bf16, or [`Quantized`] u8 codes, of rank `D`. Sealed.
 pub trait LayerInput<const D: usize>: sealed::SealedInput<D> {}
 
 impl<const D: usize> LayerInput<D> for Tensor<D> {}

@@ -97,10 +97,10 @@ impl QLinear {
         })
     }
 
-    /// Runs the layer on `x`, shaped `[.., in]`, giving f32 `[.., out]`.
+    /// Runs the layer on `x`, shaped `[.., in]`, giving `[.., out]`: f32, or the 16-bit type of `x`.
     ///
     /// # Errors
-    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, f16, bf16, or u8 codes with u8 parameters.
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward<const D: usize>(&self, x: impl LayerInput<D>) -> Result<Tensor<D>> {

@@ -1,6 +1,9 @@
 //! The quantized layers, and what they take.
 
+mod cache;
+mod conv1d;
 mod conv2d;
+mod embedding;
 mod input;
 mod linear;
 mod norm;
@@ -9,7 +12,10 @@ pub(crate) mod record;
 mod run;
 pub(crate) mod weights;
 
+pub use cache::KvCache;
+pub use conv1d::QConv1d;
 pub use conv2d::QConv2d;
+pub use embedding::QEmbedding;
 pub use input::LayerInput;
 pub use linear::QLinear;
-pub use norm::LayerNorm;
+pub use norm::{LayerNorm, RmsNorm};

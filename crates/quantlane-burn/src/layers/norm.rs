@@ -1,13 +1,14 @@
-//! The layer norm that stands between quantized layers.
+//! The norms that stand between quantized layers.
 
 use burn::module::Module;
 use burn::tensor::Tensor;
-use quantlane::{Result, View};
+use quantlane::{Array, Context, Result, View};
 
 use super::record::Recorded;
 use super::weights::vector;
 use crate::apply::apply_unary;
 use crate::context::context;
+use crate::halves::{narrow, widen};
 
 const OP: &str = "LayerNorm";
 
@@ -55,13 +56,67 @@ impl LayerNorm {
     /// # Errors
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
-        apply_unary("layer_norm", &["x"], x, |cx, x| {
-            self.kernel.layer.forward(cx, &x.view()?)
-        })
+        normalize("layer_norm", x, |cx, x| self.kernel.layer.forward(cx, x))
     }
 
     /// The memory that the parameters take.
     pub fn size_in_bytes(&self) -> usize {
         self.kernel.layer.size_in_bytes()
     }
+}
+
+/// [`rms_norm`](crate::rms_norm) with its parameters, [for inference](crate#layers). Clones share
+/// them.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+///
+/// let float = burn_nn::RmsNormConfig::new(2).with_epsilon(12.0).init(&Device::flex());
+/// let norm = quantlane_burn::RmsNorm::from_float(&float)?;
+/// let y = norm.forward(Tensor::<1>::from_data([-2., 2.], &Device::flex()))?;
+/// assert_eq!(y.into_data(), [-0.5f32, 0.5].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+#[derive(Module, Debug)]
+pub struct RmsNorm {
+    pub(crate) kernel: Recorded<quantlane::RmsNorm>,
+}
+
+impl RmsNorm {
+    /// Takes a float layer's parameters, as f32.
+    ///
+    /// # Errors
+    /// As [`rms_norm`](crate::rms_norm).
+    pub fn from_float(norm: &burn_nn::RmsNorm) -> Result<Self> {
+        let weight = vector("RmsNorm", &["gamma"], norm.gamma.val())?;
+        Ok(Self {
+            kernel: quantlane::RmsNorm::new(&context()?, &View::from(&weight[..]), norm.epsilon)?
+                .into(),
+        })
+    }
+
+    /// Normalizes the last axis of `x`.
+    ///
+    /// # Errors
+    /// As [`rms_norm`](crate::rms_norm).
+    pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
+        normalize("rms_norm", x, |cx, x| self.kernel.layer.forward(cx, x))
+    }
+
+    /// The memory that the weight takes.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.layer.size_in_bytes()
+    }
+}
+
+fn normalize<const D: usize>(
+    op: &'static str,
+    x: Tensor<D>,
+    kernel: impl Fn(&Context, &View<f32>) -> Result<Array<f32>>,
+) -> Result<Tensor<D>> {
+    let dtype = x.dtype();
+    let y = apply_unary(op, &["x"], widen(op, &["x"], x)?, |cx, x| {
+        kernel(cx, &x.view()?)
+    })?;
+    narrow(op, y, dtype)
 }

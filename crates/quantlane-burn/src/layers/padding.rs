@@ -1,6 +1,7 @@
 //! A Burn convolution's settings, as the kernels take them.
 
-use burn_nn::PaddingConfig2d;
+use burn_nn::conv::Conv1d;
+use burn_nn::{PaddingConfig1d, PaddingConfig2d};
 use quantlane::adapter::error;
 use quantlane::{Conv2dOptions, ErrorKind, Result};
 
@@ -33,4 +34,15 @@ pub(crate) fn window(
         .with_padding(padding)
         .with_dilation(dilation)
         .with_groups(groups))
+}
+
+/// [`window`] of a convolution in one dimension, as one with one row.
+pub(crate) fn row_window(conv: &Conv1d) -> Result<Conv2dOptions> {
+    let padding = match conv.padding {
+        PaddingConfig1d::Same => PaddingConfig2d::Same,
+        PaddingConfig1d::Valid => PaddingConfig2d::Valid,
+        PaddingConfig1d::Explicit(left, right) => PaddingConfig2d::Explicit(0, left, 0, right),
+    };
+    let [kernel, stride, dilation] = [conv.kernel_size, conv.stride, conv.dilation].map(|n| [1, n]);
+    window(kernel, stride, dilation, conv.groups, &padding)
 }

@@ -1,4 +1,4 @@
-//! Runs either quantized layer on a tensor.
+//! Runs any quantized layer on a tensor.
 
 use burn::tensor::kind::Basic;
 use burn::tensor::{Int, Tensor};
@@ -7,6 +7,7 @@ use quantlane::{Activation, Array, Context, QParams, Quantized, Result};
 
 use super::input::LayerInput;
 use crate::apply::{apply_kernel, apply_unary};
+use crate::halves::{narrow, widen};
 use crate::operand::Element;
 
 const OPERANDS: &[&str] = &["x", "residual"];
@@ -17,9 +18,11 @@ pub(super) fn to_floats<const D: usize, L: AnyLayer>(
     x: impl LayerInput<D>,
 ) -> Result<Tensor<D>> {
     let (x, params) = x.into_parts();
-    apply_unary(L::NAME, &["x"], x, |cx, x| {
+    let dtype = x.dtype();
+    let y = apply_unary(L::NAME, &["x"], widen(L::NAME, &["x"], x)?, |cx, x| {
         layer.floats(cx, &x.floats_or_codes(params)?, None)
-    })
+    })?;
+    narrow(L::NAME, y, dtype)
 }
 
 /// A layer's `forward_quantized`.
@@ -28,7 +31,7 @@ pub(super) fn to_codes<const D: usize, L: AnyLayer>(
     x: impl LayerInput<D>,
 ) -> Result<Quantized<Tensor<D, Int>>> {
     let (x, params) = x.into_parts();
-    let codes = apply_unary(L::NAME, &["x"], x, |cx, x| {
+    let codes = apply_unary(L::NAME, &["x"], widen(L::NAME, &["x"], x)?, |cx, x| {
         layer.codes(cx, &x.floats_or_codes(params)?, None)
     })?;
     Ok(layer.with_output_params(codes))
@@ -42,11 +45,15 @@ pub(super) fn with_residual<const D: usize, L: AnyLayer, T: Element, Out: Basic>
     kernel: impl Fn(&L, &Context, &FloatsOrCodes, Option<&FloatsOrCodes>) -> Result<Array<T>>,
 ) -> Result<Tensor<D, Out>> {
     let ((x, params), (residual, residual_params)) = (x.into_parts(), residual.into_parts());
-    apply_kernel(
+    let (dtype, rest) = (
+        x.dtype(),
+        [widen(L::NAME, &["residual"], residual)?.into_dispatch()],
+    );
+    let y = apply_kernel(
         L::NAME,
         OPERANDS,
-        x,
-        [residual.into_dispatch()],
+        widen(L::NAME, &["x"], x)?,
+        rest,
         |cx, x, rest| {
             let (x, residual) = (
                 x.floats_or_codes(params)?,
@@ -54,7 +61,8 @@ pub(super) fn with_residual<const D: usize, L: AnyLayer, T: Element, Out: Basic>
             );
             kernel(layer, cx, &x, Some(&residual))
         },
-    )
+    )?;
+    narrow(L::NAME, y, dtype)
 }
 
 /// A layer's `forward_quantized_add`.
@@ -66,9 +74,15 @@ pub(super) fn joined<const D: usize, L: AnyLayer>(
 ) -> Result<Quantized<Tensor<D, Int>>> {
     let ((x, params), residual_params) = (x.into_parts(), *residual.params());
     let rest = [residual.into_codes().into_dispatch()];
-    let codes = apply_kernel(L::NAME, OPERANDS, x, rest, |cx, x, rest| {
-        let residual = Quantized::new(rest[0].view()?, residual_params);
-        layer.joined(cx, &x.floats_or_codes(params)?, &residual, sum)
-    })?;
+    let codes = apply_kernel(
+        L::NAME,
+        OPERANDS,
+        widen(L::NAME, &["x"], x)?,
+        rest,
+        |cx, x, rest| {
+            let residual = Quantized::new(rest[0].view()?, residual_params);
+            layer.joined(cx, &x.floats_or_codes(params)?, &residual, sum)
+        },
+    )?;
     Ok(Quantized::new(codes, sum.0))
 }

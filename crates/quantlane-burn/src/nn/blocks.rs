@@ -2,7 +2,7 @@
 
 use burn::tensor::{FloatDType, Tensor};
 use burn_nn::BatchNorm;
-use quantlane::adapter::{Spec, error};
+use quantlane::adapter::{Spec, Value, error};
 use quantlane::{Activation, ErrorKind, Result};
 
 use super::builtin::{Block, Builtin, activate};
@@ -122,7 +122,8 @@ impl ConvBlock {
     }
 }
 
-/// The sum of a branch and its shortcut, and the activation after it. It stays in u8 if both do.
+/// Where feature maps meet: their sum, their product, or their channels side by side. It stays in u8
+/// if they all do. Each place in a model needs its own, since it holds the range of its result.
 #[derive(Clone, Debug)]
 pub struct Join {
     handle: Handle,
@@ -147,5 +148,25 @@ impl Join {
     /// If codes do not broadcast. Floats that do not are Burn's panic.
     pub fn forward(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
         a.0.join(&b.0, &self.handle.layer).map(FeatureMap)
+    }
+
+    /// `a * b`, with broadcasting, as squeeze-and-excite needs.
+    ///
+    /// # Errors
+    /// As [`forward`](Self::forward), and if the join has an activation.
+    pub fn multiply(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
+        a.0.multiply(&b.0, &self.handle.layer).map(FeatureMap)
+    }
+
+    /// The channels of `parts`, side by side.
+    ///
+    /// # Errors
+    /// If there are none, codes differ on another axis, or the join has an activation.
+    pub fn cat(&self, parts: &[&FeatureMap]) -> Result<FeatureMap> {
+        Value::cat(
+            &Vec::from_iter(parts.iter().map(|part| &part.0)),
+            &self.handle.layer,
+        )
+        .map(FeatureMap)
     }
 }

@@ -1,10 +1,12 @@
 //! Burn's own layers, which run a drop-in layer until it is quantized.
 
 use burn::module::{Module, Param};
-use burn::tensor::activation::{gelu, leaky_relu, relu};
+use burn::tensor::activation::{
+    gelu, gelu_approximate, hard_sigmoid, hard_swish, leaky_relu, relu, sigmoid, silu,
+};
 use burn::tensor::{Tensor, TensorData};
 use burn_nn::conv::{Conv1d, Conv2d};
-use burn_nn::{BatchNorm, LayerNorm, Linear};
+use burn_nn::{BatchNorm, Embedding, LayerNorm, Linear, RmsNorm};
 use quantlane::adapter::{self, Parameters, error};
 use quantlane::{Activation, Context, ErrorKind, Result};
 
@@ -21,6 +23,8 @@ pub(super) enum Builtin {
     Conv2d(Conv2d),
     Block(Block),
     Norm(LayerNorm),
+    RmsNorm(RmsNorm),
+    Embedding(Embedding),
 }
 
 #[derive(Module, Debug)]
@@ -32,10 +36,10 @@ pub(super) struct Block {
 /// Evaluates `$body` on the module inside a [`Builtin`]. With `map`, the result replaces it.
 macro_rules! each {
     (map $builtin:expr, $module:ident => $body:expr) => {
-        each!(@ $builtin, $module => $body, rewrap, Linear Fused Conv1d Conv2d Block Norm)
+        each!(@ $builtin, $module => $body, rewrap, Linear Fused Conv1d Conv2d Block Norm RmsNorm Embedding)
     };
     ($builtin:expr, $module:ident => $body:expr) => {
-        each!(@ $builtin, $module => $body, keep, Linear Fused Conv1d Conv2d Block Norm)
+        each!(@ $builtin, $module => $body, keep, Linear Fused Conv1d Conv2d Block Norm RmsNorm Embedding)
     };
     (@ $builtin:expr, $module:ident => $body:expr, $finish:ident, $($variant:ident)+) => {
         match $builtin {
@@ -70,6 +74,8 @@ impl adapter::Builtin for Builtin {
                 norm.as_ref(),
                 read,
             ),
+            Self::RmsNorm(m) => read_parameters(OP, m.gamma.val(), None, None, read),
+            Self::Embedding(m) => read_parameters(OP, m.weight.val(), None, None, read),
             Self::Norm(m) => read_parameters(OP, m.gamma.val(), value(&m.beta), None, read),
         }
     }
@@ -93,6 +99,8 @@ impl adapter::Builtin for Builtin {
                 fill(&mut conv.weight, weight, &mut conv.bias, bias);
                 *norm = None;
             }
+            Self::RmsNorm(m) => fill(&mut m.gamma, weight, &mut None, None),
+            Self::Embedding(m) => fill(&mut m.weight, weight, &mut None, None),
             Self::Norm(m) => fill(&mut m.gamma, weight, &mut m.beta, bias),
         }
         Ok(new)
@@ -167,6 +175,12 @@ pub(super) fn activate<const D: usize>(x: Tensor<D>, activation: Activation) -> 
         Activation::Relu6 => x.clamp(0.0, 6.0),
         Activation::LeakyRelu(slope) => leaky_relu(x, slope.into()),
         Activation::Gelu => gelu(x),
+        Activation::GeluTanh => gelu_approximate(x),
+        Activation::Silu => silu(x),
+        Activation::Sigmoid => sigmoid(x),
+        Activation::HardSwish => hard_swish(x),
+        Activation::HardSigmoid => hard_sigmoid(x, 1.0 / 6.0, 0.5),
+        Activation::Tanh => x.tanh(),
         other => {
             return Err(error(
                 ErrorKind::Argument,

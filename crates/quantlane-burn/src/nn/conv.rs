@@ -9,7 +9,7 @@ use quantlane::adapter::{Kind, Spec};
 
 use super::builtin::Builtin;
 use super::handle::{Handle, drop_in, module};
-use crate::layers::padding::window;
+use crate::layers::padding::{row_window, window};
 
 /// [`burn_nn::conv::Conv1dConfig`], for a [`Conv1d`] that can be quantized.
 #[derive(Config, Debug)]
@@ -74,15 +74,8 @@ impl Conv1d {
 
 impl From<burn_nn::conv::Conv1d> for Conv1d {
     fn from(conv: burn_nn::conv::Conv1d) -> Self {
-        let padding = match conv.padding {
-            PaddingConfig1d::Same => PaddingConfig2d::Same,
-            PaddingConfig1d::Valid => PaddingConfig2d::Valid,
-            PaddingConfig1d::Explicit(left, right) => PaddingConfig2d::Explicit(0, left, 0, right),
-        };
-        let [kernel, stride, dilation] =
-            [conv.kernel_size, conv.stride, conv.dilation].map(|n| [1, n]);
         let spec = Spec {
-            kind: Kind::Conv(window(kernel, stride, dilation, conv.groups, &padding)),
+            kind: Kind::Conv(row_window(&conv)),
             shape: conv.weight.lazy_shape().to_vec(),
             bias: conv.bias.is_some(),
             activation: Activation::None,

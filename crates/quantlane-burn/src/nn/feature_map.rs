@@ -4,9 +4,9 @@ use std::fmt;
 
 use burn::backend::DispatchTensor;
 use burn::tensor::kind::Basic;
-use burn::tensor::{Int, Tensor};
+use burn::tensor::{Int, Tensor, TensorData};
 use burn_nn::PaddingConfig2d;
-use burn_nn::pool::MaxPool2dConfig;
+use burn_nn::pool::{AvgPool2dConfig, MaxPool2dConfig};
 use quantlane::adapter::{Data, Images, Value, Work};
 use quantlane::{Activation, Context, Error, Pool2dOptions, QParams, Quantized, Result, View};
 
@@ -14,6 +14,7 @@ use super::builtin::{OP, activate};
 use crate::apply::{apply_kernel, apply_unary, inspect};
 use crate::layers::weights::single;
 use crate::operand::Element;
+use crate::ops::combine::quantized_cat;
 
 /// A batch of images, `[n, c, h, w]`, between blocks: floats, or u8 codes once the model is
 /// calibrated and quantized. Clones share the elements.
@@ -31,6 +32,22 @@ impl FeatureMap {
         self.0.to_floats()
     }
 
+    /// Its shape.
+    pub fn dims(&self) -> [usize; 4] {
+        match &self.0.data {
+            Data::Floats(x) => x.dims(),
+            Data::Codes(x) => x.codes().dims(),
+        }
+    }
+
+    /// Its codes, if it holds codes.
+    pub fn to_codes(&self) -> Option<Quantized<Tensor<4, Int>>> {
+        match &self.0.data {
+            Data::Floats(_) => None,
+            Data::Codes(x) => Some(x.clone()),
+        }
+    }
+
     /// Whether it holds codes.
     pub fn is_quantized(&self) -> bool {
         matches!(self.0.data, Data::Codes(_))
@@ -42,6 +59,22 @@ impl FeatureMap {
     /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
     pub fn max_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
         self.0.max_pool(options).map(Self)
+    }
+
+    /// The mean of each window.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape), as [`avg_pool2d`](crate::avg_pool2d) gives it.
+    pub fn avg_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
+        self.0.avg_pool(options).map(Self)
+    }
+
+    /// The same images at `size`, as [`upsample_nearest2d`](crate::upsample_nearest2d) makes them.
+    ///
+    /// # Errors
+    /// If they have no pixels.
+    pub fn upsample_nearest2d(&self, size: [usize; 2]) -> Result<Self> {
+        self.0.upsample(size).map(Self)
     }
 
     /// The mean of each channel, as `[n, c, 1, 1]`.
@@ -138,15 +171,42 @@ impl Images for Burn {
     }
 
     fn add(a: Tensor<4>, b: Tensor<4>, activation: Activation) -> Result<Tensor<4>> {
-        // A quantized block gives f32, whatever the other term is.
-        activate(
-            if a.dtype() == b.dtype() {
-                a + b
-            } else {
-                single(a) + single(b)
-            },
-            activation,
-        )
+        let mut terms = alike(vec![a, b]);
+        activate(terms.remove(0) + terms.remove(0), activation)
+    }
+
+    fn multiply(a: Tensor<4>, b: Tensor<4>) -> Result<Tensor<4>> {
+        let mut factors = alike(vec![a, b]);
+        Ok(factors.remove(0) * factors.remove(0))
+    }
+
+    fn cat(parts: Vec<Tensor<4>>) -> Result<Tensor<4>> {
+        Ok(Tensor::cat(alike(parts), 1))
+    }
+
+    fn cat_codes(parts: &[&Quantized<Tensor<4, Int>>], output: QParams) -> Result<Tensor<4, Int>> {
+        quantized_cat(parts.iter().copied().cloned().collect(), 1, output)
+            .map(Quantized::into_codes)
+    }
+
+    fn select(x: Tensor<4>, places: [Vec<u32>; 2]) -> Result<Tensor<4>> {
+        let [rows, columns] =
+            places.map(|places| Tensor::<1, Int>::from_data(&places[..], &x.device()));
+        Ok(x.select(3, columns).select(2, rows))
+    }
+
+    fn avg_pool(x: Tensor<4>, options: Pool2dOptions, factors: Vec<f32>) -> Result<Tensor<4>> {
+        let [top, left, bottom, right] = options.padding;
+        let pool = AvgPool2dConfig::new(options.kernel)
+            .with_strides(options.stride)
+            .init();
+        let y = pool.forward(x.pad([(top, bottom), (left, right)], 0.0));
+        let [.., height, width] = y.dims();
+        let factors = Tensor::from_data(
+            TensorData::new(factors, [1, 1, height, width]),
+            (&y.device(), y.dtype()),
+        );
+        Ok(y * factors)
     }
 
     fn max_pool(x: Tensor<4>, options: Pool2dOptions) -> Result<Tensor<4>> {
@@ -160,5 +220,13 @@ impl Images for Burn {
 
     fn mean(x: Tensor<4>) -> Result<Tensor<4>> {
         Ok(x.flatten::<3>(2, 3).mean_dim(2).unsqueeze_dim(3))
+    }
+}
+
+/// Tensors of one type. A quantized block gives f32, whatever the others are.
+fn alike(parts: Vec<Tensor<4>>) -> Vec<Tensor<4>> {
+    match parts.iter().all(|part| part.dtype() == parts[0].dtype()) {
+        true => parts,
+        false => parts.into_iter().map(single).collect(),
     }
 }

@@ -99,7 +99,7 @@ impl Handle {
         let layer = state
             .kernel
             .clone()
-            .filter(|kernel| !matches!(kernel, Kernel::Attention))?;
+            .filter(|kernel| !matches!(kernel, Kernel::Nameless))?;
         state
             .float
             .is_none()

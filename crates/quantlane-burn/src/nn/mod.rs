@@ -1,9 +1,9 @@
 //! All of `burn::nn`, with layers that a [`Quantizer`](crate::Quantizer) can turn to int8.
 //!
 //! Change `use burn::nn::..` to `use quantlane_burn::nn::..`. [`Linear`], [`conv::Conv1d`],
-//! [`conv::Conv2d`] and [`LayerNorm`] run on Burn's own layers until they are quantized: on any
-//! device, with gradients, and with the same records. Their parameters are not public fields, so
-//! convert with `From` and `to_float` to reach those.
+//! [`conv::Conv2d`], [`Embedding`], [`LayerNorm`] and [`RmsNorm`] run on Burn's own layers until they
+//! are quantized: on any device, with gradients, and with the same records. Their parameters are not
+//! public fields, so convert with `From` and `to_float` to reach those.
 //!
 //! Every other name is Burn's own. Its composite layers, such as `MultiHeadAttention`, hold its own
 //! linear layers, and so stay in float.
@@ -13,7 +13,7 @@
 //! These run in float too, and save passes over memory once they are quantized:
 //!
 //! - [`Linear::with_activation`], [`Linear::forward_residual`] and [`FusedLinear`];
-//! - [`Attention`], whose quantized form has the same bits on every CPU;
+//! - [`Attention`] and [`Gate`], whose quantized forms have the same bits on every CPU;
 //! - [`ConvBlock`] and [`Join`], which pass a [`FeatureMap`] that calibration keeps in u8.
 //!
 //! # Once quantized
@@ -21,31 +21,39 @@
 //! A layer runs on the Flex device, and computes in f32 whichever float type it takes and gives. It
 //! refuses a tensor that tracks gradients, so quantize `model.valid()` after training.
 //!
-//! Like Burn's, `forward` on the four drop-in layers panics on bad input. `try_forward` returns a
+//! Like Burn's, `forward` on the drop-in layers panics on bad input. `try_forward` returns a
 //! quantized layer's refusal as an error, as the other layers' `forward` does.
 
 mod attend;
 mod blocks;
 mod builtin;
 pub mod conv;
+mod embedding;
 mod feature_map;
+mod float_attention;
+mod gate;
 mod handle;
 mod layer_norm;
 mod linear;
 mod loose;
 pub(crate) mod quantizer;
+mod rms_norm;
 mod walk;
 
-pub use attend::Attention;
+pub use attend::{Attention, AttentionCache};
 pub use blocks::{ConvBlock, Join};
 pub use burn_nn::*;
+pub use embedding::{Embedding, EmbeddingConfig};
 pub use feature_map::FeatureMap;
+pub use gate::Gate;
 pub use layer_norm::{LayerNorm, LayerNormConfig};
 pub use linear::{FusedLinear, Linear, LinearConfig};
+pub use rms_norm::{RmsNorm, RmsNormConfig};
 
-/// Burn's norms, with the [`LayerNorm`] that can be quantized.
+/// Burn's norms, with the [`LayerNorm`] and the [`RmsNorm`] that can be quantized.
 pub mod norm {
     pub use burn_nn::norm::*;
 
     pub use super::layer_norm::{LayerNorm, LayerNormConfig};
+    pub use super::rms_norm::{RmsNorm, RmsNormConfig};
 }

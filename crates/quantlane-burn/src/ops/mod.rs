@@ -1,5 +1,7 @@
 //! The operations: in each file, the public functions, what runs them, and any backward pass.
 
+pub(crate) mod attention;
+pub(crate) mod combine;
 pub(crate) mod conv2d;
 pub(crate) mod interleave;
 pub(crate) mod matmul;

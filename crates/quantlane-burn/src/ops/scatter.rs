@@ -24,7 +24,8 @@ use crate::slot::Slot;
 ///
 /// `index` is shaped `[n]` or `[n, 1]`, and negative entries count from the end. `updates` is shaped
 /// like `x`, but with `n` slices. Integer sums wrap. Gradients flow to `x` and `updates`; an update
-/// that a later one overwrites gets none.
+/// that a later one overwrites gets none. `Min`, `Max` and `Mul` have no gradient, and give a
+/// [`Gradient`](crate::ErrorKind::Gradient) error for a tracked tensor.
 ///
 /// ```
 /// use burn::tensor::{Device, Int, Tensor};
@@ -167,7 +168,10 @@ impl Operation for Scatter {
     }
 
     fn gradient(&self) -> Option<&dyn Rule> {
-        Some(self)
+        match self.mode {
+            ScatterMode::Min | ScatterMode::Max | ScatterMode::Mul => None,
+            _ => Some(self),
+        }
     }
 }
 

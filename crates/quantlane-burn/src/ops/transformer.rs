@@ -1,11 +1,12 @@
 //! The float steps between a transformer's quantized layers.
 
 use burn::tensor::Tensor;
-use quantlane::Result;
+use quantlane::{Activation, Result, Rope};
 
-use crate::apply::apply_kernel;
+use crate::apply::{apply_kernel, apply_unary};
+use crate::halves::{narrow, widen};
 
-/// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`. For f32
+/// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, along the last axis of `x`. For
 /// inference; unlike the built-in, it gives the same bits on every CPU.
 ///
 /// ```
@@ -21,7 +22,7 @@ use crate::apply::apply_kernel;
 /// # Errors
 /// - [`Shape`](crate::ErrorKind::Shape) unless `x` is `[.., n]`, and `weight` and `bias` are `[n]`.
 /// - [`Argument`](crate::ErrorKind::Argument) if `epsilon` is negative or not finite.
-/// - [`DType`](crate::ErrorKind::DType) if an operand is not f32.
+/// - [`DType`](crate::ErrorKind::DType) if an operand is not f32, f16 or bf16.
 /// - [`Gradient`](crate::ErrorKind::Gradient) if an operand tracks gradients.
 pub fn layer_norm<const D: usize>(
     x: Tensor<D>,
@@ -29,54 +30,97 @@ pub fn layer_norm<const D: usize>(
     bias: Tensor<1>,
     epsilon: f64,
 ) -> Result<Tensor<D>> {
-    let rest = [weight.into_dispatch(), bias.into_dispatch()];
-    apply_kernel(
-        "layer_norm",
+    let (op, dtype) = ("layer_norm", x.dtype());
+    let rest = [
+        widen(op, &["weight"], weight)?.into_dispatch(),
+        widen(op, &["bias"], bias)?.into_dispatch(),
+    ];
+    let y = apply_kernel(
+        op,
         &["x", "weight", "bias"],
-        x,
+        widen(op, &["x"], x)?,
         rest,
         |cx, x, rest| {
             quantlane::layer_norm(cx, &x.view()?, &rest[0].view()?, &rest[1].view()?, epsilon)
         },
-    )
+    )?;
+    narrow(op, y, dtype)
 }
 
-/// `softmax(q · kᵀ / sqrt(d)) · v` for each head of each sequence, for f32 inference.
-///
-/// All three operands, and the result, are `[tokens, heads * d]`. The sequences follow each other
-/// along the first axis with no padding, with the given `lengths`. A sequence's result has the same
-/// bits in any batch, and on any CPU.
+/// `x / sqrt(mean(x²) + epsilon) * weight`, in all else as [`layer_norm`].
 ///
 /// ```
 /// use burn::tensor::{Device, Tensor};
 ///
-/// let v = Tensor::<2>::from_data([[1f32], [3.], [7.]], &Device::flex());
-/// let y = quantlane_burn::self_attention(v.zeros_like(), v.zeros_like(), v, 1, &[2, 1])?;
-/// assert_eq!(y.into_data(), [[2f32], [2.], [7.]].into());
+/// let [x, weight] = [[-2f32, 2.], [1., 3.]].map(|v| Tensor::<1>::from_data(v, &Device::flex()));
+/// assert_eq!(quantlane_burn::rms_norm(x, weight, 0.0)?.into_data(), [-1f32, 3.].into());
 /// # Ok::<(), quantlane_burn::Error>(())
 /// ```
 ///
 /// # Errors
-/// - [`Shape`](crate::ErrorKind::Shape) if the operands differ in shape, `heads` does not divide
-///   their width, or `lengths` does not sum to their height.
-/// - [`DType`](crate::ErrorKind::DType) if an operand is not f32.
-/// - [`Gradient`](crate::ErrorKind::Gradient) if an operand tracks gradients.
-pub fn self_attention(
-    q: Tensor<2>,
-    k: Tensor<2>,
-    v: Tensor<2>,
-    heads: usize,
-    lengths: &[usize],
-) -> Result<Tensor<2>> {
-    let rest = [k.into_dispatch(), v.into_dispatch()];
-    apply_kernel(
-        "self_attention",
-        &["q", "k", "v"],
-        q,
+/// As [`layer_norm`].
+pub fn rms_norm<const D: usize>(
+    x: Tensor<D>,
+    weight: Tensor<1>,
+    epsilon: f64,
+) -> Result<Tensor<D>> {
+    let (op, dtype) = ("rms_norm", x.dtype());
+    let rest = [widen(op, &["weight"], weight)?.into_dispatch()];
+    let y = apply_kernel(
+        op,
+        &["x", "weight"],
+        widen(op, &["x"], x)?,
         rest,
-        |cx, q, rest| {
-            let (k, v) = (rest[0].view()?, rest[1].view()?);
-            quantlane::self_attention(cx, &q.view()?, &k, &v, heads, lengths)
-        },
+        |cx, x, rest| quantlane::rms_norm(cx, &x.view()?, &rest[0].view()?, epsilon),
+    )?;
+    narrow(op, y, dtype)
+}
+
+/// Rotary positions for `x`, shaped `[tokens, heads * depth]`, whose first token has the position
+/// `start`. It is for f32 inference, and [`quantlane::rope`] gives the arithmetic.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use quantlane_burn::{Rope, rope};
+///
+/// let x = Tensor::<2>::from_data([[1f32, 0.]], &Device::flex());
+/// assert_eq!(rope(x, &Rope::new(2, 10_000.0)?, 1)?.into_data(), [[0.540_302_3f32, 0.841_470_96]].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`quantlane::rope`], [`DType`](crate::ErrorKind::DType) unless `x` is f32, and
+/// [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
+pub fn rope(x: Tensor<2>, rope: &Rope, start: usize) -> Result<Tensor<2>> {
+    apply_unary("rope", &["x"], x, |cx, x| {
+        quantlane::rope(cx, &x.view()?, rope, start)
+    })
+}
+
+/// `activation(a) * b`, with NumPy broadcasting, for f32 inference.
+///
+/// ```
+/// use burn::tensor::{Device, Tensor};
+/// use quantlane_burn::{Activation, gated_product};
+///
+/// let [a, b] = [[-1f32, 2.], [5., 5.]].map(|v| Tensor::<1>::from_data(v, &Device::flex()));
+/// assert_eq!(gated_product(a, b, Activation::Relu)?.into_data(), [0f32, 10.].into());
+/// # Ok::<(), quantlane_burn::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`quantlane::gated_product`], [`DType`](crate::ErrorKind::DType) unless both are f32, and
+/// [`Gradient`](crate::ErrorKind::Gradient) if one tracks gradients.
+pub fn gated_product<const D: usize>(
+    a: Tensor<D>,
+    b: Tensor<D>,
+    activation: Activation,
+) -> Result<Tensor<D>> {
+    apply_kernel(
+        "gated_product",
+        &["a", "b"],
+        a,
+        [b.into_dispatch()],
+        |cx, a, rest| quantlane::gated_product(cx, &a.view()?, &rest[0].view()?, activation),
     )
 }

@@ -90,10 +90,10 @@ impl QConv2d {
         Ok(Self { kernel })
     }
 
-    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving f32 that is channels-last.
+    /// Runs the layer on `x`, shaped `[n, in, h, w]`, giving floats that are channels-last.
     ///
     /// # Errors
-    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, or u8 codes with u8 parameters.
+    /// - [`DType`](crate::ErrorKind::DType) unless `x` is f32, f16, bf16, or u8 codes with u8 parameters.
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it is codes that track gradients. Tracked
     ///   floats pass, and `backward` gives that error.

@@ -3,7 +3,7 @@
 use candle_core::{Tensor, Var};
 use quantlane::{QParams, Quantized};
 
-/// What a layer takes: an f32 [`Tensor`] or [`Var`], or [`Quantized`] u8 codes. Sealed.
+/// What a layer takes: a [`Tensor`] or [`Var`] of f32, f16 or bf16, or [`Quantized`] u8 codes. Sealed.
 pub trait LayerInput: sealed::SealedInput {}
 
 impl LayerInput for Tensor {}

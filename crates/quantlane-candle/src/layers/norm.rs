@@ -1,12 +1,13 @@
-//! The layer norm that stands between quantized layers.
+//! The norms that stand between quantized layers.
 
 use candle_core::{DType, Module, Result, Tensor};
 use quantlane::adapter::to_vec;
-use quantlane::{ErrorKind, View};
+use quantlane::{Array, Context, ErrorKind, View};
 
 use crate::bridge::Output;
-use crate::custom_op::{apply, check_untracked, inspect};
+use crate::custom_op::{Named, apply_untracked, inspect};
 use crate::error::refusal;
+use crate::halves::{narrow, widen};
 use crate::threads::with_context;
 
 const OP: &str = "LayerNorm";
@@ -41,13 +42,11 @@ impl LayerNorm {
         if !norm.remove_mean() {
             return Err(refusal(ErrorKind::Argument, OP, "norm is an RMS norm"));
         }
-        let read = |name, tensor: &Tensor| -> Result<_> {
-            let floats = tensor.detach().to_dtype(DType::F32)?;
-            let values = inspect(OP, (name, &floats), |cx, x| to_vec(cx, OP, &x.view()?))?;
-            Ok((values, tensor.dims().to_vec()))
-        };
-        let (weight, shape) = read("weight", norm.weight())?;
-        let bias = norm.bias().map(|bias| read("bias", bias)).transpose()?;
+        let (weight, shape) = read(OP, ("weight", norm.weight()))?;
+        let bias = norm
+            .bias()
+            .map(|bias| read(OP, ("bias", bias)))
+            .transpose()?;
         let kernel = with_context(|cx| {
             let weight = View::new(&weight, &shape)?;
             let bias = bias.as_ref().map(|(bias, shape)| View::new(bias, shape));
@@ -61,11 +60,7 @@ impl LayerNorm {
     /// # Errors
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (op, x) = ("layer_norm", ("x", x));
-        check_untracked(op, x)?;
-        apply(op, [x], |cx, [x]| {
-            self.kernel.forward(cx, &x.view()?).map(Output::new)
-        })
+        normalize("layer_norm", x, |cx, x| self.kernel.forward(cx, x))
     }
 
     /// The memory that the parameters take.
@@ -78,4 +73,71 @@ impl Module for LayerNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         Self::forward(self, x)
     }
+}
+
+/// [`rms_norm`](crate::rms_norm) with its parameters, [for inference](crate#layers). Clones share
+/// them.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+///
+/// let vector = |values: [f32; 2]| Tensor::new(&values, &Device::Cpu);
+/// let norm = quantlane_candle::RmsNorm::from_float(&candle_nn::RmsNorm::new(vector([1., 3.])?, 12.0))?;
+/// assert_eq!(norm.forward(&vector([-2., 2.])?)?.to_vec1::<f32>()?, [-0.5, 1.5]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RmsNorm {
+    pub(crate) kernel: quantlane::RmsNorm,
+}
+
+impl RmsNorm {
+    /// Takes a float layer's parameters, as f32.
+    ///
+    /// # Errors
+    /// As [`rms_norm`](crate::rms_norm).
+    pub fn from_float(norm: &candle_nn::RmsNorm) -> Result<Self> {
+        let (weight, shape) = read("RmsNorm", ("weight", norm.weight()))?;
+        let kernel = with_context(|cx| {
+            quantlane::RmsNorm::new(cx, &View::new(&weight, &shape)?, norm.eps())
+        })?;
+        Ok(Self { kernel })
+    }
+
+    /// Normalizes the last axis of `x`.
+    ///
+    /// # Errors
+    /// As [`rms_norm`](crate::rms_norm).
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        normalize("rms_norm", x, |cx, x| self.kernel.forward(cx, x))
+    }
+
+    /// The memory that the weight takes.
+    pub fn size_in_bytes(&self) -> usize {
+        self.kernel.size_in_bytes()
+    }
+}
+
+impl Module for RmsNorm {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Self::forward(self, x)
+    }
+}
+
+/// A parameter's values and shape.
+fn read(op: &'static str, (name, tensor): Named) -> Result<(Vec<f32>, Vec<usize>)> {
+    let floats = tensor.detach().to_dtype(DType::F32)?;
+    let values = inspect(op, (name, &floats), |cx, x| to_vec(cx, op, &x.view()?))?;
+    Ok((values, tensor.dims().to_vec()))
+}
+
+fn normalize(
+    op: &'static str,
+    x: &Tensor,
+    kernel: impl Fn(&Context, &View<f32>) -> quantlane::Result<Array<f32>>,
+) -> Result<Tensor> {
+    let y = apply_untracked(op, [("x", &*widen(op, ("x", x))?)], |cx, [x]| {
+        kernel(cx, &x.view()?).map(Output::new)
+    })?;
+    narrow(op, y, x.dtype())
 }

@@ -1,17 +1,24 @@
-//! Runs either quantized layer on a tensor.
+//! Runs any quantized layer on a tensor.
 
-use candle_core::{Result, Tensor, WithDType};
+use std::borrow::Cow;
+
+use candle_core::{DType, Result, Tensor, WithDType};
 use quantlane::adapter::{AnyLayer, FloatsOrCodes};
 use quantlane::{Activation, Array, Context, Element, ErrorKind, QParams, Quantized};
 
 use super::input::LayerInput;
 use crate::bridge::Output;
-use crate::custom_op::{Named, apply, apply_differentiable, check_untracked};
+use crate::custom_op::{apply_differentiable, apply_untracked};
 use crate::error::refusal;
+use crate::halves::{narrow, widen};
 
 /// A layer's `forward`. Tracked floats pass, and the backward pass through them fails.
 pub(super) fn to_floats<L: AnyLayer>(layer: &L, x: &impl LayerInput) -> Result<Tensor> {
-    let (x, params) = x.parts();
+    let (wide, params) = parts::<L>("x", x)?;
+    narrow(L::NAME, in_f32(layer, &wide, params)?, x.parts().0.dtype())
+}
+
+fn in_f32<L: AnyLayer>(layer: &L, x: &Tensor, params: Option<QParams>) -> Result<Tensor> {
     if params.is_none() && x.track_op() {
         // The graph outlives the call, so it needs a layer of its own.
         let layer = layer.clone();
@@ -27,8 +34,7 @@ pub(super) fn to_floats<L: AnyLayer>(layer: &L, x: &impl LayerInput) -> Result<T
             move |_, _| Err(refusal(ErrorKind::Gradient, L::NAME, why)),
         );
     }
-    check_untracked(L::NAME, ("x", x))?;
-    apply(L::NAME, [("x", x)], |cx, [x]| {
+    apply_untracked(L::NAME, [("x", x)], |cx, [x]| {
         layer
             .floats(cx, &x.floats_or_codes(params)?, None)
             .map(Output::new)
@@ -37,9 +43,8 @@ pub(super) fn to_floats<L: AnyLayer>(layer: &L, x: &impl LayerInput) -> Result<T
 
 /// A layer's `forward_quantized`.
 pub(super) fn to_codes<L: AnyLayer>(layer: &L, x: &impl LayerInput) -> Result<Quantized<Tensor>> {
-    let (x, params) = x.parts();
-    check_untracked(L::NAME, ("x", x))?;
-    let codes = apply(L::NAME, [("x", x)], |cx, [x]| {
+    let (x, params) = parts::<L>("x", x)?;
+    let codes = apply_untracked(L::NAME, [("x", &x)], |cx, [x]| {
         layer
             .codes(cx, &x.floats_or_codes(params)?, None)
             .map(Output::new)
@@ -54,10 +59,11 @@ pub(super) fn with_residual<L: AnyLayer, T: Element + WithDType>(
     residual: &impl LayerInput,
     kernel: impl Fn(&L, &Context, &FloatsOrCodes, Option<&FloatsOrCodes>) -> quantlane::Result<Array<T>>,
 ) -> Result<Tensor> {
-    let ((x, params), (residual, residual_params)) = (x.parts(), residual.parts());
-    apply(
+    let ((wide, params), (residual, residual_params)) =
+        (parts::<L>("x", x)?, parts::<L>("residual", residual)?);
+    let y = apply_untracked(
         L::NAME,
-        untracked::<L>(x, residual)?,
+        [("x", &wide), ("residual", &residual)],
         |cx, [x, residual]| {
             let (x, residual) = (
                 x.floats_or_codes(params)?,
@@ -65,7 +71,11 @@ pub(super) fn with_residual<L: AnyLayer, T: Element + WithDType>(
             );
             kernel(layer, cx, &x, Some(&residual)).map(Output::new)
         },
-    )
+    )?;
+    match y.dtype() {
+        DType::F32 => narrow(L::NAME, y, x.parts().0.dtype()),
+        _ => Ok(y),
+    }
 }
 
 /// A layer's `forward_quantized_add`.
@@ -75,10 +85,10 @@ pub(super) fn joined<L: AnyLayer>(
     residual: &Quantized<Tensor>,
     sum: (QParams, Activation),
 ) -> Result<Quantized<Tensor>> {
-    let (x, params) = x.parts();
-    let codes = apply(
+    let (x, params) = parts::<L>("x", x)?;
+    let codes = apply_untracked(
         L::NAME,
-        untracked::<L>(x, residual.codes())?,
+        [("x", &x), ("residual", residual.codes())],
         |cx, [x, codes]| {
             let residual = Quantized::new(codes.view()?, *residual.params());
             layer
@@ -89,8 +99,13 @@ pub(super) fn joined<L: AnyLayer>(
     Ok(Quantized::new(codes, sum.0))
 }
 
-fn untracked<'a, L: AnyLayer>(x: &'a Tensor, residual: &'a Tensor) -> Result<[Named<'a>; 2]> {
-    let inputs = [("x", x), ("residual", residual)];
-    (inputs.into_iter()).try_for_each(|input| check_untracked(L::NAME, input))?;
-    Ok(inputs)
+/// An operand, with 16-bit floats as f32, and its parameters if it holds codes.
+fn parts<'a, L: AnyLayer>(
+    name: &'static str,
+    x: &'a impl LayerInput,
+) -> Result<(Cow<'a, Tensor>, Option<QParams>)> {
+    Ok(match x.parts() {
+        (floats, None) => (widen(L::NAME, (name, floats))?, None),
+        (codes, params) => (Cow::Borrowed(codes), params),
+    })
 }

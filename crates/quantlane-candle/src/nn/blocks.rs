@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candle_core::{Result, Tensor};
 use candle_nn::{BatchNormConfig, Conv2dConfig, VarBuilder};
 use quantlane::Activation;
-use quantlane::adapter::{Layer, Spec};
+use quantlane::adapter::{Layer, Spec, Value};
 
 use super::builtin::{Builtin, Form, activate};
 use super::conv::filter_shape;
@@ -179,7 +179,8 @@ pub fn conv_block(
     })
 }
 
-/// The sum of a branch and its shortcut, and the activation after it. It stays in u8 if both do.
+/// Where feature maps meet: their sum, their product, or their channels side by side. It stays in u8
+/// if they all do. Each place in a model needs its own, since it holds the range of its result.
 #[derive(Clone, Debug)]
 pub struct Join {
     layer: Arc<Layer<Builtin>>,
@@ -192,6 +193,25 @@ impl Join {
     /// If the shapes do not broadcast.
     pub fn forward(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
         Ok(FeatureMap(a.0.join(&b.0, &self.layer)?))
+    }
+
+    /// `a * b`, with broadcasting, as squeeze-and-excite needs.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the join has an activation.
+    pub fn multiply(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
+        Ok(FeatureMap(a.0.multiply(&b.0, &self.layer)?))
+    }
+
+    /// The channels of `parts`, side by side.
+    ///
+    /// # Errors
+    /// If there are none, they differ on another axis, or the join has an activation.
+    pub fn cat(&self, parts: &[&FeatureMap]) -> Result<FeatureMap> {
+        Ok(FeatureMap(Value::cat(
+            &Vec::from_iter(parts.iter().map(|part| &part.0)),
+            &self.layer,
+        )?))
     }
 }
 

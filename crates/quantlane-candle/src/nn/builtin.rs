@@ -27,6 +27,9 @@ pub(super) enum Form {
     Conv1d(Conv1dConfig),
     Conv2d(Conv2dConfig),
     Norm(f64),
+    RmsNorm(f64),
+    /// It runs as the linear layer that is tied to it, and the drop-in looks rows up itself.
+    Embedding,
 }
 
 /// A layer's weight and bias.
@@ -47,6 +50,8 @@ impl Form {
             Self::Conv1d(c) => window([1, c.stride], [0, c.padding], [1, c.dilation], c.groups),
             Self::Conv2d(c) => window([c.stride; 2], [c.padding; 2], [c.dilation; 2], c.groups),
             Self::Norm(epsilon) => Kind::Norm(epsilon),
+            Self::RmsNorm(epsilon) => Kind::RmsNorm(epsilon),
+            Self::Embedding => Kind::Embedding,
         };
         Spec {
             kind,
@@ -69,6 +74,8 @@ impl Form {
                 };
                 Builtin::Linear(spans(parts).map(part).collect())
             }
+            Self::Embedding => Builtin::Linear(vec![Linear::new(weight, None)]),
+            &Self::RmsNorm(epsilon) => Builtin::Norm(LayerNorm::rms_norm(weight, epsilon)),
             &Self::Conv1d(config) => Builtin::Conv1d(Conv1d::new(weight, bias, config)),
             &Self::Conv2d(config) => Builtin::Conv2d(Conv2d::new(weight, bias, config), None),
             &Self::Norm(epsilon) => Builtin::Norm(match bias {
@@ -123,7 +130,8 @@ impl Builtin {
             }
             Self::Conv1d(conv) => Form::Conv1d(*conv.config()),
             Self::Conv2d(conv, _) => Form::Conv2d(*conv.config()),
-            Self::Norm(norm) => Form::Norm(norm.eps()),
+            Self::Norm(norm) if norm.remove_mean() => Form::Norm(norm.eps()),
+            Self::Norm(norm) => Form::RmsNorm(norm.eps()),
         }
     }
 }
@@ -172,6 +180,12 @@ pub(super) fn activate(x: Tensor, activation: Activation) -> Result<Tensor> {
         Activation::Relu6 => x.clamp(0f32, 6f32),
         Activation::LeakyRelu(slope) => candle_nn::ops::leaky_relu(&x, slope.into()),
         Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
+        Activation::Silu => x.silu(),
+        Activation::Sigmoid => candle_nn::ops::sigmoid(&x),
+        Activation::HardSwish => &x * candle_nn::ops::hard_sigmoid(&x)?,
+        Activation::HardSigmoid => candle_nn::ops::hard_sigmoid(&x),
+        Activation::Tanh => x.tanh(),
         other => Err(refusal(
             ErrorKind::Argument,
             OP,

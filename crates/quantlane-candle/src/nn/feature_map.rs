@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use candle_core::{Result, Tensor, WithDType};
+use candle_core::{DType, Result, Tensor, WithDType};
 use quantlane::adapter::{Data, Images, Value, Work};
-use quantlane::{Activation, Context, Element, Pool2dOptions, Quantized, View};
+use quantlane::{Activation, Context, Element, Pool2dOptions, QParams, Quantized, View};
 
 use super::builtin::{OP, activate};
 use super::infer::refusing_backward;
@@ -12,6 +12,7 @@ use crate::bridge::Output;
 use crate::custom_op::{apply, inspect};
 use crate::error::Failure;
 use crate::layers::weights::single;
+use crate::ops::combine::quantized_cat;
 
 /// A batch of images, `[n, c, h, w]`, between blocks: floats, or u8 codes once the model is
 /// calibrated and quantized. Clones share the elements.
@@ -29,6 +30,26 @@ impl FeatureMap {
         Ok(self.0.to_floats()?)
     }
 
+    /// Its shape.
+    pub fn dims(&self) -> &[usize] {
+        self.stored().dims()
+    }
+
+    fn stored(&self) -> &Tensor {
+        match &self.0.data {
+            Data::Floats(x) => x,
+            Data::Codes(x) => &x.codes().tensor,
+        }
+    }
+
+    /// Its codes, if it holds codes.
+    pub fn to_codes(&self) -> Option<Quantized<Tensor>> {
+        match &self.0.data {
+            Data::Floats(_) => None,
+            Data::Codes(x) => Some(Quantized::new(x.codes().tensor.clone(), *x.params())),
+        }
+    }
+
     /// Whether it holds codes.
     pub fn is_quantized(&self) -> bool {
         matches!(self.0.data, Data::Codes(_))
@@ -40,6 +61,22 @@ impl FeatureMap {
     /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
     pub fn max_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
         Ok(Self(self.0.max_pool(options)?))
+    }
+
+    /// The mean of each window.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape), as [`avg_pool2d`](crate::avg_pool2d) gives it.
+    pub fn avg_pool2d(&self, options: Pool2dOptions) -> Result<Self> {
+        Ok(Self(self.0.avg_pool(options)?))
+    }
+
+    /// The same images at `size`, as [`upsample_nearest2d`](crate::upsample_nearest2d) makes them.
+    ///
+    /// # Errors
+    /// If it is not a batch of images.
+    pub fn upsample_nearest2d(&self, size: [usize; 2]) -> Result<Self> {
+        Ok(Self(self.0.upsample(size)?))
     }
 
     /// The mean of each channel, as `[n, c, 1, 1]`.
@@ -70,11 +107,7 @@ impl From<Quantized<Tensor>> for FeatureMap {
 
 impl fmt::Debug for FeatureMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tensor = match &self.0.data {
-            Data::Floats(x) => x,
-            Data::Codes(x) => &x.codes().tensor,
-        };
-        f.debug_tuple("FeatureMap").field(tensor).finish()
+        f.debug_tuple("FeatureMap").field(self.stored()).finish()
     }
 }
 
@@ -159,13 +192,49 @@ impl Images for Candle {
     }
 
     fn add(a: Tensor, b: Tensor, activation: Activation) -> Outcome<Tensor> {
-        // A quantized block gives f32, whatever the other term is.
-        let (a, b) = if a.dtype() == b.dtype() {
-            (a, b)
-        } else {
-            (single(&a)?, single(&b)?)
-        };
-        Ok(activate(a.broadcast_add(&b)?, activation)?)
+        let terms = alike(vec![a, b])?;
+        Ok(activate(terms[0].broadcast_add(&terms[1])?, activation)?)
+    }
+
+    fn multiply(a: Tensor, b: Tensor) -> Outcome<Tensor> {
+        let factors = alike(vec![a, b])?;
+        Ok(factors[0].broadcast_mul(&factors[1])?)
+    }
+
+    fn cat(parts: Vec<Tensor>) -> Outcome<Tensor> {
+        Ok(Tensor::cat(&alike(parts)?, 1)?)
+    }
+
+    fn cat_codes(parts: &[&Quantized<Codes>], output: QParams) -> Outcome<Codes> {
+        let plain = Vec::from_iter(
+            parts
+                .iter()
+                .map(|part| Quantized::new(part.codes().tensor.clone(), *part.params())),
+        );
+        let source = parts.iter().find_map(|part| part.codes().source.clone());
+        Ok(Codes {
+            tensor: quantized_cat(&plain, 1, output)?.into_codes(),
+            source,
+        })
+    }
+
+    fn select(x: Tensor, [rows, columns]: [Vec<u32>; 2]) -> Outcome<Tensor> {
+        let [rows, columns] = [rows, columns].map(|places| Tensor::new(places, x.device()));
+        Ok(x.contiguous()?
+            .index_select(&columns?, 3)?
+            .index_select(&rows?, 2)?)
+    }
+
+    fn avg_pool(x: Tensor, options: Pool2dOptions, factors: Vec<f32>) -> Outcome<Tensor> {
+        let [top, left, bottom, right] = options.padding;
+        let [kernel, stride] = [options.kernel, options.stride].map(<(usize, usize)>::from);
+        let y = x
+            .pad_with_zeros(2, top, bottom)?
+            .pad_with_zeros(3, left, right)?
+            .avg_pool2d_with_stride(kernel, stride)?;
+        Ok(y.broadcast_mul(
+            &Tensor::from_vec(factors, &y.dims()[2..], y.device())?.to_dtype(y.dtype())?,
+        )?)
     }
 
     fn max_pool(x: Tensor, options: Pool2dOptions) -> Outcome<Tensor> {
@@ -181,5 +250,13 @@ impl Images for Candle {
     fn mean(x: Tensor) -> Outcome<Tensor> {
         let (n, c, h, w) = x.dims4()?;
         Ok(x.reshape((n, c, h * w))?.mean(2)?.reshape((n, c, 1, 1))?)
+    }
+}
+
+/// Tensors of one type. A quantized block gives f32, whatever the others are.
+fn alike(parts: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    match parts.iter().all(|part| part.dtype() == parts[0].dtype()) {
+        true => Ok(parts),
+        false => parts.iter().map(|part| part.to_dtype(DType::F32)).collect(),
     }
 }

@@ -1,4 +1,4 @@
-//! Layer norms. A quantized one keeps f32 weights, and gives the same bits on every CPU.
+//! Layer norms and RMS norms. A quantized one keeps f32 weights, and gives the same bits on every CPU.
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
@@ -28,9 +28,13 @@ impl LayerNorm {
         Self::centred(Handle::new(Form::Norm(eps), weight, None), eps)
     }
 
-    /// A norm that leaves the mean in. It stays on candle-nn's layer.
+    /// A norm that leaves the mean in.
     pub fn rms_norm(weight: Tensor, eps: f64) -> Self {
-        Self::uncentred(candle_nn::LayerNorm::rms_norm(weight, eps))
+        Self {
+            handle: Handle::new(Form::RmsNorm(eps), weight, None),
+            eps,
+            remove_mean: false,
+        }
     }
 
     accessors!();
@@ -53,8 +57,9 @@ impl LayerNorm {
         }
     }
 
-    /// No quantizer knows this one, so its tensors are saved as they are.
-    fn uncentred(norm: candle_nn::LayerNorm) -> Self {
+    /// An RMS norm with a bias has no kernel. No quantizer knows it, so its tensors are saved as they
+    /// are.
+    fn unknown(norm: candle_nn::LayerNorm) -> Self {
         let (eps, bias) = (norm.eps(), norm.bias().is_some());
         let spec = Form::Norm(eps).spec(norm.weight().dims(), bias, Activation::None);
         let handle = Layer::new(spec, State::new(Some(Builtin::Norm(norm)), None)).into();
@@ -84,18 +89,19 @@ pub fn layer_norm<C: Into<LayerNormConfig>>(
         affine,
     } = config.into();
     let float = || candle_nn::layer_norm(size, config, vb.clone());
-    if !remove_mean {
-        return float().map(LayerNorm::uncentred);
-    }
-    let float = || float().map(Builtin::Norm);
-    let handle = Handle::fetch(
-        &vb,
-        Form::Norm(eps),
-        (&[size], affine),
-        Activation::None,
-        float,
-    )?;
-    Ok(LayerNorm::centred(handle, eps))
+    let form = match (remove_mean, affine) {
+        (true, _) => Form::Norm(eps),
+        (false, false) => Form::RmsNorm(eps),
+        (false, true) => return float().map(LayerNorm::unknown),
+    };
+    let handle = Handle::fetch(&vb, form, (&[size], affine), Activation::None, || {
+        float().map(Builtin::Norm)
+    })?;
+    Ok(LayerNorm {
+        handle,
+        eps,
+        remove_mean,
+    })
 }
 
 /// As [`candle_nn::layer_norm_no_bias`].
@@ -110,19 +116,19 @@ pub fn layer_norm_no_bias(size: usize, eps: f64, vb: VarBuilder) -> Result<Layer
     )
 }
 
-/// [`candle_nn::RmsNorm`]. It stays on candle-nn's layer.
+/// [`candle_nn::RmsNorm`], which a quantizer moves to [`rms_norm`](crate::rms_norm).
 #[derive(Clone, Debug)]
-pub struct RmsNorm(candle_nn::RmsNorm);
+pub struct RmsNorm(LayerNorm);
 
 impl RmsNorm {
     /// A norm with `weight`.
     pub fn new(weight: Tensor, eps: f64) -> Self {
-        Self(candle_nn::RmsNorm::new(weight, eps))
+        Self(LayerNorm::rms_norm(weight, eps))
     }
 
     /// The same norm, as a [`LayerNorm`] that leaves the mean in.
     pub fn into_inner(self) -> LayerNorm {
-        LayerNorm::uncentred(self.0.into_inner())
+        self.0
     }
 
     /// The scale of each feature.
@@ -137,17 +143,34 @@ impl RmsNorm {
 
     /// As [`candle_nn::RmsNorm::forward_diff`], the form that has a gradient.
     pub fn forward_diff(&self, xs: &Tensor) -> Result<Tensor> {
-        self.0.forward_diff(xs)
+        self.0.forward(xs)
     }
 }
 
 impl Module for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.0.forward(x)
+        let handle = &self.0.handle;
+        handle
+            .layer
+            .call(|state| match (&state.kernel, &state.float) {
+                (None, Some(float)) => {
+                    candle_nn::RmsNorm::new(float.tensors()?.0, self.0.eps).forward(x)
+                }
+                _ => handle.on_kernel("RmsNorm", state, x, None),
+            })
     }
 }
 
 /// As [`candle_nn::rms_norm`].
 pub fn rms_norm(size: usize, eps: f64, vb: VarBuilder) -> Result<RmsNorm> {
-    candle_nn::rms_norm(size, eps, vb).map(RmsNorm)
+    layer_norm(
+        size,
+        LayerNormConfig {
+            eps,
+            remove_mean: false,
+            affine: false,
+        },
+        vb,
+    )
+    .map(RmsNorm)
 }

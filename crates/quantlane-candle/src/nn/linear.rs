@@ -6,6 +6,7 @@ use quantlane::{Activation, ErrorKind};
 
 use super::builtin::{Builtin, Form, spans};
 use super::handle::{Handle, accessors};
+use super::scope;
 use crate::error::refusal;
 
 /// [`candle_nn::Linear`], which can be quantized.
@@ -18,6 +19,11 @@ impl Linear {
     /// A layer with `weight`, shaped `[out, in]`. [`Quantizer::build`](crate::Quantizer::build) says
     /// what it is called.
     pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+        if let (Some(Some(table)), None) = (scope::with(|scope| scope.table(&weight)), &bias) {
+            return Self {
+                handle: table.into(),
+            };
+        }
         let outputs = weight.dims().first().copied().unwrap_or(0);
         Self {
             handle: Handle::new(Form::Linear(vec![outputs]), weight, bias),

@@ -87,9 +87,9 @@ impl Quantizer {
     /// That builder's root is `vb`. The tensors that no layer of ours fetches are saved as f32.
     ///
     /// A layer made by `new` from the tensors `X.weight` and `X.bias` is called `X`, and owns them.
-    /// One made from an embedding's table is `X.tied`. Any other is `unnamed`, and the tensors that
-    /// it was computed from are saved too. A layer whose tensors are also fetched for another use
-    /// stays in float.
+    /// One made from an [embedding's table](crate::nn::Embedding::embeddings) is that layer, or
+    /// `X.tied` if it has a bias. Any other is `unnamed`, and the tensors that it was computed from
+    /// are saved too. A layer whose tensors are also fetched for another use stays in float.
     ///
     /// # Errors
     /// Those of `construct`.

@@ -25,8 +25,8 @@ pub(super) struct Scope {
     fetched: BTreeMap<String, (Tensor, usize)>,
     /// The name of each loose tensor.
     origins: HashMap<TensorId, String>,
-    /// The loose tensors that an embedding holds. A layer that is made of one does not own it.
-    tables: HashSet<String>,
+    /// The embeddings whose tables the constructor has had in hand, and their names.
+    tables: HashMap<TensorId, (String, Arc<Layer<Builtin>>)>,
     /// The layers whose tensors in a file are just those of the checkpoint, and which have a bias.
     plain: Vec<(String, bool)>,
     /// Whether a layer is fetching its own tensors.
@@ -80,7 +80,7 @@ pub(super) fn run<M>(
         assembly,
         fetched: BTreeMap::new(),
         origins: HashMap::new(),
-        tables: HashSet::new(),
+        tables: HashMap::new(),
         plain: Vec::new(),
         inside: false,
         failure: None,
@@ -115,6 +115,13 @@ pub(super) fn layer(
     Ok(layer)
 }
 
+/// Makes a layer that has no weights, and follows the others onto its kernel.
+pub(super) fn nameless() -> Arc<Layer<Builtin>> {
+    let layer = Layer::new(Spec::nameless(), State::new(None, None));
+    with(|scope| scope.assembly.add(String::new(), layer.clone()));
+    layer
+}
+
 /// Makes a layer of tensors that the constructor holds. An error waits for the scope's end.
 pub(super) fn layer_of(tensors: Tensors, form: Form, spec: Spec) -> Arc<Layer<Builtin>> {
     let name = with(|scope| scope.claim(&tensors)).unwrap_or_default();
@@ -144,11 +151,26 @@ impl Scope {
         }
     }
 
-    pub(super) fn note_table(&mut self, table: &Tensor) {
-        if let Some(name) = self.origins.get(&table.id()).cloned() {
-            self.note(&name, table);
-            self.tables.insert(name);
+    /// Notes that `table` is that of `layer`, if that is one of this model's.
+    pub(super) fn note_table(&mut self, table: &Tensor, layer: &Arc<Layer<Builtin>>) {
+        if let Some(name) = self.assembly.name_of(layer) {
+            self.tables
+                .insert(table.id(), (name.to_owned(), layer.clone()));
         }
+    }
+
+    /// The embedding whose table is `weight`.
+    pub(super) fn table(&self, weight: &Tensor) -> Option<Arc<Layer<Builtin>>> {
+        self.tables
+            .get(&weight.id())
+            .map(|(_, layer)| layer.clone())
+    }
+
+    /// Whether `tensor` was fetched as some `X.weight`.
+    pub(super) fn is_weight(&self, tensor: &Tensor) -> bool {
+        self.origins
+            .get(&tensor.id())
+            .is_some_and(|name| name.ends_with(".weight"))
     }
 
     pub(super) fn has_tensor(&self, name: &str) -> bool {
@@ -211,10 +233,14 @@ impl Scope {
     /// were fetched, it is `X`, and they are no longer loose.
     fn claim(&mut self, (weight, bias): &Tensors) -> String {
         let base = |tensor: &Tensor, part| self.origins.get(&tensor.id())?.strip_suffix(part);
+        if let Some((name, _)) = self.tables.get(&weight.id()) {
+            return format!("{name}.tied");
+        }
         let Some(name) = base(weight, ".weight") else {
             return String::new();
         };
-        if self.tables.contains(&self.origins[&weight.id()]) {
+        // A file gives a quantized layer up once, so one whose tensor is fetched again stays in float.
+        if self.assembly.has_layer(name) {
             return format!("{name}.tied");
         }
         if bias

@@ -1,5 +1,7 @@
 //! The operations, one to a file, each with its dtypes and its gradient.
 
+pub(crate) mod attention;
+pub(crate) mod combine;
 pub(crate) mod conv2d;
 pub(crate) mod interleave;
 pub(crate) mod matmul;

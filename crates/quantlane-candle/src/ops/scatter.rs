@@ -8,7 +8,7 @@ use quantlane::adapter::scatter_routes;
 use quantlane::{ErrorKind, ScatterMode};
 
 use crate::bridge::{Output, dispatch};
-use crate::custom_op::{Gradients, apply_differentiable, apply_inplace, inspect};
+use crate::custom_op::{Gradients, apply_differentiable, apply_inplace, check_untracked, inspect};
 use crate::error::{refusal, unwrapped};
 use crate::small;
 
@@ -20,7 +20,8 @@ const OP: &str = "scatter";
 /// `index` is u8, u32, i32 or i64, shaped `[n]` or `[n, 1]`; negative entries count from the end.
 /// `updates` has the dtype and shape of `x`, but with `n` slices. Integer sums wrap.
 ///
-/// Gradients flow to `x` and `updates`. A value that was overwritten gets none.
+/// Gradients flow to `x` and `updates`. A value that was overwritten gets none. `Min`, `Max` and
+/// `Mul` have no gradient, and give a [`Gradient`](ErrorKind::Gradient) error for a tracked tensor.
 ///
 /// ```
 /// use candle_core::{Device, Tensor, Var};
@@ -62,6 +63,10 @@ fn scatter_along(
 ) -> Result<Tensor> {
     if let Some(y) = small::scatter(x, dim, index, updates, mode) {
         return Ok(y);
+    }
+    if matches!(mode, ScatterMode::Min | ScatterMode::Max | ScatterMode::Mul) {
+        check_untracked(OP, ("x", x))?;
+        check_untracked(OP, ("updates", updates))?;
     }
     apply_differentiable(
         OP,
