@@ -6,16 +6,13 @@ keys over the JSON files of a model, where null removes a file. Needs torch, sen
 and timm, whose versions go into the result.
 """
 
-import json
 import shutil
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import timm
 import torch
+from model_fixtures import FIXTURES, Edits, edited, rounded, write_cases
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
@@ -23,9 +20,6 @@ from sentence_transformers.sentence_transformer.modules import Pooling
 from timm.models._hub import save_for_hf
 from transformers import BertConfig, BertModel, BertTokenizer
 
-Edits = dict[str, Any]
-
-FIXTURES = Path(__file__).parents[1] / "examples/pipelines/tests/fixtures"
 HIDDEN = 12
 WORDS = (
     "[PAD] [UNK] [CLS] [SEP] [MASK] the The cat dog sat on mat cafe café 猫 ##猫 : find text [ ]"
@@ -121,33 +115,6 @@ RESNET_CASES: dict[str, Edits] = {
         }
     },
 }
-
-
-def edited(model: Path, edits: Edits, scratch: Path) -> Path:
-    """A copy of `model` with `edits` made. A key that is set to null is removed."""
-    copy = Path(tempfile.mkdtemp(dir=scratch))
-    shutil.copytree(model, copy, dirs_exist_ok=True)
-    for name, edit in edits.items():
-        path = copy / name
-        if edit is None:
-            path.unlink()
-        elif isinstance(edit, dict):
-            keys = json.loads(path.read_text()) | edit
-            path.write_text(json.dumps({k: v for k, v in keys.items() if v is not None}))
-        else:
-            path.write_text(json.dumps(edit))
-    return copy
-
-
-def rounded(values: torch.Tensor) -> object:
-    return np.round(values.double().numpy(), 7).tolist()
-
-
-def write_cases(path: Path, packages: list[str], inputs: Edits, cases: list[Edits]) -> None:
-    """Writes JSON with one case on each line."""
-    head = json.dumps({"versions": {name: version(name) for name in packages}, **inputs})
-    lines = ",\n".join(json.dumps(case) for case in cases)
-    path.write_text(f'{head[:-1]}, "cases": [\n{lines}\n]}}\n')
 
 
 def sentence_model(folder: Path, scratch: Path) -> None:

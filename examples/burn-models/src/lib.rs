@@ -1,4 +1,7 @@
-//! Quantized ResNet and MiniLM in Burn, written with Quantlane's public API alone.
+//! Quantized vision and language models in Burn, written with Quantlane's public API alone.
 
 pub mod bert;
+mod model;
+pub mod reranker;
 pub mod resnet;
+pub mod vit;

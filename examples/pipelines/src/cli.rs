@@ -1,4 +1,4 @@
-//! The flags, messages and exit status that the four programs share.
+//! The flags, messages and exit status that the programs share.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -130,6 +130,11 @@ impl Display for Costs {
             int8 / f32
         )
     }
+}
+
+/// This process's arguments, for the program called `name`. It exits if they are wrong.
+pub(crate) fn parse<A: clap::Parser>(name: &'static str) -> A {
+    A::from_arg_matches(&A::command().name(name).get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 /// Prints one line on stderr about something that does not stop the program.

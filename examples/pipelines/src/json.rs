@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use crate::hub::Source;
 
+pub const CONFIG: &str = "config.json";
+
 /// The text of a file in UTF-8, or in UTF-8 or UTF-16 after a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     File::open(path)
@@ -89,6 +91,12 @@ impl Json {
             ensure!(unset, "{}: {key} is set, and is not supported", self.name);
         }
         Ok(())
+    }
+
+    /// Refuses what makes transformers build or load another network than its `model_type` names.
+    pub fn refuse_custom(&self) -> Result<()> {
+        self.expect("transformers_weights", "model.safetensors")?;
+        self.refuse(["pruned_heads", "quantization_config", "auto_map"])
     }
 
     /// [`refuse`](Self::refuse) for every key but the `known` ones.

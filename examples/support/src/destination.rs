@@ -32,6 +32,15 @@ impl Kind {
         (self.check_unnamed(path, force)).with_context(|| format!("cannot write {path:?}"))
     }
 
+    /// Whether the file at `path` is of this kind, by its header.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.is_file()
+            && File::open(path)
+                .ok()
+                .and_then(read_header)
+                .is_some_and(|header| self.fits(&header))
+    }
+
     fn check_unnamed(&self, path: &Path, force: bool) -> Result<()> {
         let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
         ensure!(!names_folder, "it names a folder");

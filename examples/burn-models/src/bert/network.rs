@@ -9,16 +9,16 @@ use quantlane_burn::{Activation, Result};
 use quantlane_example_pipelines::embed::{Batch, Config};
 
 #[derive(Module, Debug)]
-pub(super) struct Network {
+pub(crate) struct Network {
     words: Param<Tensor<2>>,
-    /// With the first token type added in, since a lone sentence has no other.
+    /// Once for each token type in use, whose own row is added in.
     positions: Param<Tensor<2>>,
     norm: LayerNorm,
     layers: Vec<Layer>,
 }
 
 impl Network {
-    pub(super) fn new(config: &Config, device: &Device) -> Result<Self> {
+    pub(crate) fn new(config: &Config, device: &Device) -> Result<Self> {
         let table = |rows| Initializer::Zeros.init([rows, config.hidden_size], device);
         let layers = (0..config.num_hidden_layers).map(|_| Layer::new(config, device));
         Ok(Self {
@@ -30,7 +30,7 @@ impl Network {
     }
 
     /// The last layer's states, as `[tokens, hidden]`.
-    pub(super) fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
+    pub(crate) fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
         let rows = |table: &Param<Tensor<2>>, rows: &[u32]| {
             let rows = Tensor::<1, Int>::from_data(TensorData::from(rows), &table.device());
             table.val().select(0, rows)

@@ -1,4 +1,4 @@
-//! Classifies photos with a ResNet that Quantlane runs in int8, in Burn.
+//! Classifies photos with a ResNet or a ViT that Quantlane runs in int8, in Burn.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -59,5 +59,5 @@ impl Framework for Burn {
 }
 
 fn main() -> ExitCode {
-    classify::main::<Burn>()
+    classify::main_with_vit::<Burn>(burn_models::vit::open)
 }

@@ -1,6 +1,6 @@
 //! A BERT sentence encoder such as MiniLM, in f32 and in int8.
 
-mod network;
+pub(crate) mod network;
 mod wrappers;
 
 use std::path::Path;

@@ -9,16 +9,16 @@ use quantlane_candle::nn::{
 use quantlane_example_pipelines::embed::{Batch, Config};
 
 #[derive(Debug)]
-pub(super) struct Network {
+pub(crate) struct Network {
     words: Embedding,
-    /// With the first token type added in, since a lone sentence has no other.
+    /// Once for each token type in use, whose own row is added in.
     positions: Embedding,
     norm: LayerNorm,
     layers: Vec<Layer>,
 }
 
 impl Network {
-    pub(super) fn new(config: &Config, vb: &VarBuilder) -> Result<Self> {
+    pub(crate) fn new(config: &Config, vb: &VarBuilder) -> Result<Self> {
         let hidden = config.hidden_size;
         let table = |rows, name| {
             vb.get((rows, hidden), name)
@@ -35,7 +35,7 @@ impl Network {
     }
 
     /// The last layer's states, as `[tokens, hidden]`.
-    pub(super) fn forward(&self, batch: &Batch) -> Result<Tensor> {
+    pub(crate) fn forward(&self, batch: &Batch) -> Result<Tensor> {
         let rows =
             |table: &Embedding, rows: &[u32]| table.forward(&Tensor::new(rows, &Device::Cpu)?);
         let x = (rows(&self.words, &batch.ids)? + rows(&self.positions, &batch.positions)?)?;

@@ -1,4 +1,4 @@
-//! Classifies photos with a ResNet that Quantlane runs in int8, in candle.
+//! Classifies photos with a ResNet or a ViT that Quantlane runs in int8, in candle.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -59,5 +59,5 @@ impl Framework for Candle {
 }
 
 fn main() -> ExitCode {
-    classify::main::<Candle>()
+    classify::main_with_vit::<Candle>(candle_models::vit::open)
 }

@@ -9,9 +9,7 @@ use serde_json::Value;
 use super::Preprocess;
 use crate::cli::warn;
 use crate::hub::Source;
-use crate::json::Json;
-
-const CONFIG: &str = "config.json";
+use crate::json::{CONFIG, Json};
 
 /// timm's configs leave out ImageNet's class names. This model's has them.
 const IMAGENET_NAMES: &str = "microsoft/resnet-50";
@@ -66,22 +64,24 @@ impl Card {
         let name = config.get("architecture").or(config.get("model_type"));
         ensure!(
             config["architecture"].as_str().is_some_and(is_plain_resnet),
-            "{source} is not a plain ResNet in timm's layout, such as timm/resnet18.a1_in1k: its \
-             config.json describes {}",
+            "{source} is not a plain ResNet in timm's layout, such as timm/resnet18.a1_in1k, nor a \
+             ViT in that of transformers: its config.json describes {}",
             name.map_or("no architecture".into(), Value::to_string)
         );
         check_network(&json).with_context(unusable)?;
         let unusable = || format!("cannot use the config.json of {source}");
         let config = Config::deserialize(config).with_context(unusable)?;
         config.pretrained_cfg.check().with_context(unusable)?;
-        let names = class_names(&config, &json).unwrap_or_else(|error| {
+        Ok(Self::new(config.pretrained_cfg, config.num_classes, &json))
+    }
+
+    /// Takes the names of that many `classes` from the `config.json`.
+    pub(super) fn new(preprocess: Preprocess, classes: usize, json: &Json) -> Self {
+        let names = class_names(classes, json).unwrap_or_else(|error| {
             warn(format_args!("classes are shown by number: {error:#}"));
             Vec::new()
         });
-        Ok(Self {
-            preprocess: config.pretrained_cfg,
-            names,
-        })
+        Self { preprocess, names }
     }
 
     pub(super) fn from_json(json: &str) -> Result<Self> {
@@ -134,13 +134,13 @@ fn check_network(config: &Json) -> Result<()> {
     args.refuse_all_but(&known)
 }
 
-fn class_names(config: &Config, json: &Json) -> Result<Vec<String>> {
+fn class_names(classes: usize, json: &Json) -> Result<Vec<String>> {
     let mut labels = Labels::deserialize(&json.value)?;
     if labels.label_names.is_none() {
         labels.label_names = json.part("pretrained_cfg")?.get("label_names")?;
     }
     let unnamed = labels.label_names.is_none() && labels.id2label.is_none();
-    if unnamed && config.num_classes == IMAGENET_CLASSES {
+    if unnamed && classes == IMAGENET_CLASSES {
         let imagenet = Json::fetch(&Source::Hub(IMAGENET_NAMES.into()), CONFIG)?;
         labels = Labels::deserialize(imagenet.value)?;
     }
@@ -148,10 +148,10 @@ fn class_names(config: &Config, json: &Json) -> Result<Vec<String>> {
     let names = labels.label_names.or(labels.id2label.map(by_index));
     let names = names.context("config.json has no label_names or id2label")?;
     ensure!(
-        names.len() == config.num_classes,
+        names.len() == classes,
         "config.json has {} names for {} classes",
         names.len(),
-        config.num_classes
+        classes
     );
     Ok(names)
 }

@@ -1,4 +1,4 @@
-//! Everything about classifying photos with a ResNet that needs no framework.
+//! Everything about classifying photos with a ResNet or a ViT that needs no framework.
 
 mod architecture;
 mod calibration;
@@ -9,10 +9,12 @@ mod preprocess;
 mod program;
 mod report;
 mod rounding;
+mod vit;
 
 pub use architecture::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
 pub use calibration::{default_calibration, headroom, recipes};
 pub use checkpoint::read_checkpoint;
 pub use preprocess::{Pixels, Preprocess};
-pub use program::{Framework, main};
+pub use program::{Framework, main, main_with_vit};
 pub use rounding::round_filters;
+pub use vit::VitConfig;

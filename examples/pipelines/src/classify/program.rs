@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, FromArgMatches, Parser};
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use quantlane_example_support::destination::Kind;
@@ -15,17 +15,15 @@ use super::calibration::Contrast;
 use super::card::Card;
 use super::photos::Reader;
 use super::report::{Answer, Comparison};
-use super::{Pixels, default_calibration};
+use super::vit::{Vit, VitConfig};
+use super::{Pixels, Preprocess, default_calibration};
 use crate::cli::{self, ModelArgs};
 use crate::hub::Source;
+use crate::model::{Description, Found, Models, Open};
 
 const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
 
-const SAVED: Kind = Kind {
-    name: "a ResNet written by --save",
-    model: true,
-    tensors: &["card"],
-};
+const SAVED: Kind = Vit::SAVED;
 
 /// What the program needs from a framework. Any error ends it.
 pub trait Framework {
@@ -62,7 +60,7 @@ pub trait Framework {
     fn sizes(int8: &Self::Int8, float: &Self::Float) -> (usize, usize);
 }
 
-/// Prints the five best classes of each photo, from a ResNet that runs in int8
+/// Prints the five best classes of each photo, from a ResNet or a ViT that runs in int8
 #[derive(Parser)]
 #[command(version, after_help = format!(
     "The default model is {DEFAULT_MODEL}. Photos are JPEG of at most {} megapixels, or PNG or \
@@ -75,7 +73,8 @@ struct Args {
     /// Photos, or folders to search for them [default: an embedded photo]
     #[arg(value_name = "PHOTO|FOLDER")]
     inputs: Vec<PathBuf>,
-    /// Calibrate on the photos in this folder, not on crops of the embedded ones
+    /// Calibrate on the photos in this folder; otherwise a ResNet uses crops of the embedded ones,
+    /// and a ViT needs none
     #[arg(long, value_name = "FOLDER", conflicts_with = "f32")]
     calibrate: Option<PathBuf>,
     #[command(flatten)]
@@ -85,17 +84,20 @@ struct Args {
     force: bool,
 }
 
-/// Runs the program on the framework `F`.
+/// Runs the program on the framework `F`, for ResNets alone.
 pub fn main<F: Framework>() -> ExitCode {
-    let matches = Args::command().name(F::PROGRAM).get_matches();
-    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    cli::finish(run::<F>(&args))
+    main_with_vit::<F>(|_, _| bail!("this program runs only a ResNet"))
 }
 
-fn run<F: Framework>(args: &Args) -> Result<()> {
+/// Runs the program on the framework `F`, which makes a ViT by `open`.
+pub fn main_with_vit<F: Framework>(open: Open<VitConfig, Pixels>) -> ExitCode {
+    cli::finish(run::<F>(&cli::parse(F::PROGRAM), open))
+}
+
+fn run<F: Framework>(args: &Args, open: Open<VitConfig, Pixels>) -> Result<()> {
     args.model.check(&SAVED, args.force)?;
     let mut reader = Reader::default();
-    let loaded = load::<F>(args, &mut reader);
+    let loaded = load::<F>(args, &mut reader, open);
     let (mut model, card) = loaded.map_err(|error| args.model.name_once(error))?;
     if let (Some(path), Model::Int8(int8) | Model::Both(int8, ..)) = (&args.model.save, &model) {
         F::save(int8, &serde_json::to_string(&card)?, path)?;
@@ -117,34 +119,48 @@ fn run<F: Framework>(args: &Args) -> Result<()> {
             classify(&path.to_string_lossy(), &photo)?;
         }
     }
-    if let Model::Both(.., comparison) = &model {
+    if let Some(comparison) = model.comparison() {
         args.model.print_summary(comparison)?;
     }
     reader.finish()
 }
 
-fn load<F: Framework>(args: &Args, reader: &mut Reader) -> Result<(Model<F>, Card)> {
+fn load<F: Framework>(
+    args: &Args,
+    reader: &mut Reader,
+    open: Open<VitConfig, Pixels>,
+) -> Result<(Model<F>, Card)> {
     let source = args.model.source(DEFAULT_MODEL)?;
+    ensure!(
+        args.calibrate.is_none() || !matches!(source, Source::Saved(_)),
+        "--calibrate needs f32 weights, but a saved file like {source} is calibrated already"
+    );
+    if Vit::is_at(&source)? {
+        let mut found = Found::<Vit>::new(source)?;
+        let preprocess = found.description.card.preprocess.clone();
+        let models = match &args.calibrate {
+            None => found.load(&args.model, open, &mut std::iter::empty())?,
+            Some(folder) => calibrate(folder, reader, &preprocess, |pixels| {
+                found.load(&args.model, open, pixels)
+            })?,
+        };
+        return Ok((
+            Model::Vit(models, Comparison::default()),
+            found.description.card,
+        ));
+    }
     if let Source::Saved(path) = &source {
-        ensure!(
-            args.calibrate.is_none(),
-            "--calibrate needs f32 weights, but a saved file like {source} is calibrated already"
-        );
         return F::load_saved(path)
             .and_then(|(int8, card)| Ok((Model::Int8(int8), Card::from_json(&card)?)))
             .with_context(|| format!("{source} is unreadable or not {}", SAVED.name));
     }
     let card = Card::fetch(&source)?;
-    let float = F::load_float(&source.file("model.safetensors")?)?;
+    let float = F::load_float(&source.weights()?)?;
     if args.model.f32 {
         return Ok((Model::Float(float), card));
     }
 
-    let style = ProgressStyle::with_template("calibrating on photo {pos}")?;
-    let bar = ProgressBar::no_length().with_style(style);
-    let bar = bar.with_finish(ProgressFinish::AndClear);
     let quantize = |pixels: &mut dyn Iterator<Item = Result<Pixels>>| {
-        let pixels = pixels.progress_with(bar);
         if !args.model.compare {
             return F::into_int8(float, pixels).map(Model::Int8);
         }
@@ -152,39 +168,84 @@ fn load<F: Framework>(args: &Args, reader: &mut Reader) -> Result<(Model<F>, Car
         (comparison.costs.int8.bytes, comparison.costs.f32.bytes) = F::sizes(&int8, &float);
         Ok(Model::Both(int8, float, comparison))
     };
-    let Some(folder) = &args.calibrate else {
-        let model = quantize(&mut default_calibration(&card.preprocess))?;
-        return Ok((model, card));
+    let model = match &args.calibrate {
+        None => {
+            quantize(&mut default_calibration(&card.preprocess).progress_with(progress_bar()?))?
+        }
+        Some(folder) => calibrate(folder, reader, &card.preprocess, |pixels| {
+            quantize(&mut pixels.map(Ok))
+        })?,
     };
+    Ok((model, card))
+}
+
+fn progress_bar() -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("calibrating on photo {pos}")?;
+    Ok(ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear))
+}
+
+/// Gives the photos in `folder` to `quantize`.
+fn calibrate<M>(
+    folder: &Path,
+    reader: &mut Reader,
+    preprocess: &Preprocess,
+    quantize: impl FnOnce(&mut dyn Iterator<Item = Pixels>) -> Result<M>,
+) -> Result<M> {
     let mut photos = reader.photos(folder).peekable();
     ensure!(
         photos.peek().is_some(),
         "no photo to calibrate on in {folder:?}"
     );
-    let mut contrast = Contrast::new(&card.preprocess);
-    let pixels = photos.map(|(_, photo)| card.preprocess.apply(&photo));
-    let model = quantize(&mut pixels.inspect(|pixels| contrast.add(pixels)).map(Ok))?;
+    let mut contrast = Contrast::new(preprocess);
+    let pixels = photos.map(|(_, photo)| preprocess.apply(&photo));
+    let model = quantize(
+        &mut pixels
+            .inspect(|pixels| contrast.add(pixels))
+            .progress_with(progress_bar()?),
+    )?;
     if contrast.is_flat() {
         cli::warn(format_args!(
             "every photo in {folder:?} is nearly flat, so the int8 model will answer poorly: \
              calibrate on photos like those that it is to classify"
         ));
     }
-    Ok((model, card))
+    Ok(model)
 }
 
 enum Model<F: Framework> {
     Int8(F::Int8),
     Float(F::Float),
     Both(F::Int8, F::Float, Comparison),
+    Vit(Models<Pixels>, Comparison),
 }
 
 impl<F: Framework> Model<F> {
+    fn comparison(self) -> Option<Comparison> {
+        match self {
+            Self::Int8(_) | Self::Float(_) => None,
+            Self::Both(.., comparison) => Some(comparison),
+            Self::Vit(models, mut comparison) => {
+                comparison.costs = models.costs(comparison.costs.inputs)?;
+                Some(comparison)
+            }
+        }
+    }
+
     /// With both precisions, the answer is that of int8.
     fn answer<'a>(&mut self, input: &'a str, pixels: Pixels) -> Result<Answer<'a>> {
         match self {
             Self::Int8(int8) => Answer::new(input, &F::run_int8(int8, pixels)?),
             Self::Float(float) => Answer::new(input, &F::run_float(float, pixels)?),
+            Self::Vit(models, comparison) => {
+                let (logits, float) = models.run(&pixels)?;
+                let answer = Answer::new(input, &logits)?;
+                if let Some(float) = float {
+                    comparison.add(&answer, &Answer::new(input, &float)?);
+                }
+                Ok(answer)
+            }
             Self::Both(int8, float, comparison) => {
                 let costs = &mut comparison.costs;
                 if costs.inputs == 0 {

@@ -5,11 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::json::{Json, read_text};
+use crate::json::{CONFIG, Json, read_text};
 
-pub(super) const CONFIG: &str = "config.json";
-
-/// The sizes of a BERT encoder, named as in its `config.json`.
+/// The sizes of a BERT or RoBERTa encoder, named as in its `config.json`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Config {
     /// Rows of the table of words.
@@ -34,33 +32,26 @@ impl Config {
     /// Reads a `config.json`.
     ///
     /// # Errors
-    /// If it cannot be read, or describes anything but a BERT encoder with GELU and absolute
+    /// If it cannot be read, or describes anything but a BERT or RoBERTa with GELU and absolute
     /// positions.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_json(&Json::parse(CONFIG, &read_text(path.as_ref())?)?)
     }
 
-    pub(super) fn from_json(json: &Json) -> Result<Self> {
+    pub(crate) fn from_json(json: &Json) -> Result<Self> {
         // transformers writes the first key, and timm the second.
         let kind = json.value["model_type"]
             .as_str()
             .or(json.value["architecture"].as_str());
         let kind = kind.unwrap_or("not stated");
         ensure!(
-            kind == "bert",
-            "its architecture is {kind}, but embedding text needs a BERT"
+            matches!(kind, "bert" | "roberta" | "xlm-roberta"),
+            "its architecture is {kind}, but this program needs a BERT, a RoBERTa or an XLM-RoBERTa"
         );
         json.expect("hidden_act", "gelu")?;
         json.expect("position_embedding_type", "absolute")?;
-        json.expect("transformers_weights", "model.safetensors")?;
-        json.refuse([
-            "is_decoder",
-            "is_causal",
-            "add_cross_attention",
-            "pruned_heads",
-            "quantization_config",
-            "auto_map",
-        ])?;
+        json.refuse(["is_decoder", "is_causal", "add_cross_attention"])?;
+        json.refuse_custom()?;
 
         let config = Self::deserialize(&json.value).context(CONFIG)?;
         let (hidden, heads) = (config.hidden_size, config.num_attention_heads);

@@ -3,14 +3,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::config::{CONFIG, refuse_task_head};
+use super::config::refuse_task_head;
 use super::head::Head;
 use super::modules::Modules;
+use super::positions::Positions;
 use super::settings::{MODEL_CONFIG, Settings, check_model_type};
-use super::tokenizer_config::{TOKENIZER, TokenizerConfig};
 use super::{Batch, Config, Encoder};
 use crate::hub::Source;
-use crate::json::{Json, read_text};
+use crate::json::{CONFIG, Json, read_text};
+use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 
 const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
 
@@ -28,6 +29,7 @@ pub struct Metadata {
     pub config: Config,
     /// The most tokens that a text may have, special ones included.
     pub(super) max_tokens: usize,
+    pub(super) positions: Positions,
     pub(super) settings: Settings,
     pub(super) tokenizer_json: String,
     config_json: String,
@@ -51,10 +53,7 @@ impl Metadata {
         if !modules.listed {
             refuse_task_head(&encoder)?;
         }
-        ensure!(
-            source.optional_file("adapter_config.json")?.is_none(),
-            "it has an adapter_config.json, and adapters are not supported: merge it first"
-        );
+        source.refuse_adapter()?;
         let tokenizer = TokenizerConfig::fetch(source, &encoder, modules.do_lower_case)?;
         let length = modules.max_seq_length.or(tokenizer.model_max_length);
         let settings = Settings::new(&model, modules, &tokenizer)?;
@@ -128,6 +127,14 @@ impl Metadata {
         })
     }
 
+    /// [`Batch::pack`], with the positions that this model gives to tokens. A RoBERTa needs it.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn pack(&self, sentences: &[impl AsRef<[u32]>]) -> Result<Batch> {
+        self.positions.pack(sentences, &[], &self.config)
+    }
+
     /// The embeddings of a batch's sentences, each of length 1, one after another. They are pooled
     /// from the states of `encoder`, and go through any further layers, as this model asks.
     ///
@@ -152,16 +159,17 @@ impl Metadata {
         length: Option<usize>,
         settings: Settings,
     ) -> Result<Self> {
-        let config = Config::from_json(&Json::parse(CONFIG, &config_json)?)?;
+        let json = Json::parse(CONFIG, &config_json)?;
+        let config = Config::from_json(&json)?;
         settings.head.check(config.hidden_size)?;
-        let max_tokens = config
-            .max_position_embeddings
-            .min(length.unwrap_or(usize::MAX));
+        let positions = Positions::new(&json, &config, false)?;
+        let max_tokens = positions.longest().min(length.unwrap_or(usize::MAX));
         let settings_json =
             (settings != Settings::default()).then(|| serde_json::to_string(&settings));
         Ok(Self {
             config,
             max_tokens,
+            positions,
             settings,
             tokenizer_json,
             config_json,

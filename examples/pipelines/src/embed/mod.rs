@@ -4,15 +4,14 @@ mod batch;
 mod checkpoint;
 mod config;
 mod head;
-mod lines;
 mod metadata;
 mod models;
 mod modules;
+mod positions;
 mod program;
 mod report;
 mod settings;
 mod tokenizer;
-mod tokenizer_config;
 
 use std::path::Path;
 
@@ -20,9 +19,11 @@ use anyhow::{Result, bail};
 
 pub use batch::Batch;
 pub use checkpoint::read_checkpoint;
+pub(crate) use checkpoint::read_encoder;
 pub use config::Config;
 pub use head::normalize;
 pub use metadata::Metadata;
+pub(crate) use positions::Positions;
 pub use program::main;
 
 /// A sentence model, in either precision.

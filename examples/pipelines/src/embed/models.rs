@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::report::cosine;
 use super::{Batch, Encoder, Framework, Metadata};
 use crate::cli::{Costs, ModelArgs};
 use crate::hub::Source;
+use crate::model::finite;
 
 const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
@@ -26,7 +27,7 @@ impl Models {
             (metadata, int8, None)
         } else {
             let metadata = Metadata::fetch(&source)?;
-            let weights = source.file("model.safetensors")?;
+            let weights = source.weights()?;
             let unusable = || format!("cannot use {}", weights.display());
             let float = F::load(&metadata.config, &weights).with_context(unusable)?;
             if args.f32 {
@@ -58,12 +59,12 @@ impl Models {
         if let Some(name) = &self.metadata.settings.similarity {
             bail!("cannot rank: the model's similarity_fn_name is {name:?}, not \"cosine\"");
         }
-        let batch = Batch::pack(&[ids], &self.metadata.config)?;
+        let batch = self.metadata.pack(&[ids])?;
         finite(self.metadata.embed(&*self.main, &batch)?)
     }
 
     pub fn embed(&mut self, sentences: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
-        let batch = Batch::pack(sentences, &self.metadata.config)?;
+        let batch = self.metadata.pack(sentences)?;
         let values = finite(match &mut self.comparison {
             Some(comparison) => comparison.embed(&self.metadata, &*self.main, &batch)?,
             None => self.metadata.embed(&*self.main, &batch)?,
@@ -73,15 +74,6 @@ impl Models {
             .map(<[f32]>::to_vec)
             .collect())
     }
-}
-
-/// JSON has no NaN, and a ranking by it would mean nothing.
-fn finite(values: Vec<f32>) -> Result<Vec<f32>> {
-    ensure!(
-        values.iter().all(|value| value.is_finite()),
-        "the model gives values that are not finite: its weights may be damaged"
-    );
-    Ok(values)
 }
 
 /// The f32 model, and how the int8 one has fared against it so far.

@@ -2,26 +2,20 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, FromArgMatches, Parser};
+use anyhow::{Context, Result};
+use clap::Parser;
 use quantlane_example_support::destination::Kind;
 
 use super::Framework;
-use super::lines::{Lines, MAX_LINE_BYTES};
 use super::models::Models;
 use super::report::{Query, Report};
 use super::tokenizer::Tokenizer;
 use crate::cli::{self, ModelArgs, warn};
-
-/// A batch ends once it has this many tokens: enough rows to keep a matmul busy, and few enough
-/// for the activations to stay in cache.
-const BATCH_TOKENS: usize = 512;
+use crate::text::input::{Input, SAMPLE_QUERY, SAMPLES, Sink};
 
 const SAVED: Kind = Kind {
     name: "a sentence model written by --save",
@@ -29,16 +23,7 @@ const SAVED: Kind = Kind {
     tensors: &["tokenizer.json"],
 };
 
-const SAMPLE_QUERY: &str = "How can I make my neural network run faster?";
-const SAMPLES: [&str; 5] = [
-    "The cat fell asleep on the warm windowsill.",
-    "Quantizing a model to 8-bit integers speeds up inference.",
-    "She runs five kilometres every morning.",
-    "Vector instructions let a processor do many multiplications at once.",
-    "Knead the dough and let it rise for an hour.",
-];
-
-/// Embeds text with an int8 BERT, by default sentence-transformers/all-MiniLM-L6-v2.
+/// Embeds text with an int8 BERT or RoBERTa, by default sentence-transformers/all-MiniLM-L6-v2.
 ///
 /// With no text, ranks a few built-in sentences. Text past the model's length is cut, with a
 /// warning. Invalid text is named and skipped, and the exit status is then 1.
@@ -72,8 +57,7 @@ struct Args {
 
 /// Runs the program called `name` on this process's arguments.
 pub fn main<F: Framework>(name: &'static str) -> ExitCode {
-    let args = Args::from_arg_matches(&Args::command().name(name).get_matches());
-    cli::finish(run::<F>(args.unwrap_or_else(|error| error.exit())))
+    cli::finish(run::<F>(cli::parse(name)))
 }
 
 fn run<F: Framework>(mut args: Args) -> Result<()> {
@@ -82,33 +66,15 @@ fn run<F: Framework>(mut args: Args) -> Result<()> {
         args.texts = SAMPLES.map(OsString::from).into();
         args.query.get_or_insert_with(|| SAMPLE_QUERY.into());
     }
-    // Opened first, so that a mistyped path costs no download.
-    let file = args.file.as_deref().map(open).transpose()?;
-
+    let mut input = Input::open(args.file.as_deref(), std::mem::take(&mut args.texts))?;
     let models = Models::load::<F>(&args.model).map_err(|error| args.model.name_once(error))?;
     let mut pipeline = Pipeline::new(models, &args)?;
-    if let Some((name, lines)) = file {
-        pipeline.add_lines(&name, lines)?;
+    input.feed(&mut pipeline)?;
+    pipeline.report.finish()?;
+    if let Some(comparison) = &pipeline.models.comparison {
+        args.model.print_summary(comparison)?;
     }
-    for (number, text) in (1..).zip(args.texts) {
-        pipeline.add(format_args!("text {number}"), text.into_string().ok())?;
-    }
-    pipeline.finish(&args.model)
-}
-
-fn open(path: &Path) -> Result<(String, Lines<'static>)> {
-    let (name, source): (_, io::Result<Box<dyn Read>>) = if path == "-" {
-        ("standard input".into(), Ok(Box::new(io::stdin())))
-    } else {
-        (
-            path.display().to_string(),
-            File::open(path).map(|file| Box::new(file) as _),
-        )
-    };
-    let lines = source
-        .and_then(Lines::new)
-        .with_context(|| format!("cannot read {name}"))?;
-    Ok((name, lines))
+    input.finish()
 }
 
 /// Gathers texts into batches, and passes their embeddings on to the report.
@@ -118,8 +84,6 @@ struct Pipeline {
     report: Report,
     texts: Vec<String>,
     sentences: Vec<Vec<u32>>,
-    seen: u64,
-    skipped: u64,
 }
 
 impl Pipeline {
@@ -137,47 +101,15 @@ impl Pipeline {
             report: Report::new(args.model.json, query, args.top.get()),
             texts: Vec::new(),
             sentences: Vec::new(),
-            seen: 0,
-            skipped: 0,
         })
     }
+}
 
-    fn add_lines(&mut self, name: &str, mut lines: Lines) -> Result<()> {
-        while let Some(line) = lines
-            .next_line()
-            .with_context(|| format!("cannot read {name}"))?
-        {
-            let place = format_args!("line {} of {name}", line.number);
-            if line.cut && line.text.is_some() {
-                warn(format_args!(
-                    "{place} is read only up to {MAX_LINE_BYTES} bytes"
-                ));
-            }
-            self.add(place, line.text)?;
-            // A program at the other end of a pipe may be waiting for its answer.
-            if !lines.has_line_ready() {
-                self.flush()?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes the text found at `place`, or `None` if that is not valid text.
-    fn add(&mut self, place: impl Display, text: Option<String>) -> Result<()> {
-        self.seen += 1;
-        let Some(text) = text else {
-            warn(format_args!(
-                "{place} is skipped: it is not text in UTF-8, or in UTF-16 with a byte-order mark"
-            ));
-            self.skipped += 1;
-            return Ok(());
-        };
+impl Sink for Pipeline {
+    fn add(&mut self, place: &dyn Display, text: String) -> Result<usize> {
         self.sentences.push(encode(&self.tokenizer, place, &text)?);
         self.texts.push(text);
-        if self.sentences.iter().map(Vec::len).sum::<usize>() >= BATCH_TOKENS {
-            self.flush()?;
-        }
-        Ok(())
+        Ok(self.sentences.iter().map(Vec::len).sum())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -190,24 +122,6 @@ impl Pipeline {
             self.report.add(text, &embedding)?;
         }
         Ok(self.report.flush()?)
-    }
-
-    fn finish(mut self, args: &ModelArgs) -> Result<()> {
-        self.flush()?;
-        self.report.finish()?;
-        if let Some(comparison) = &self.models.comparison {
-            args.print_summary(comparison)?;
-        }
-        if self.seen == 0 {
-            warn("the input has no text");
-        }
-        ensure!(
-            self.skipped == 0,
-            "skipped {} of {} texts",
-            self.skipped,
-            self.seen
-        );
-        Ok(())
     }
 }
 

@@ -6,6 +6,8 @@ use anyhow::Result;
 use quantlane_example_support::printable;
 use serde::Serialize;
 
+use crate::text::ranking::Ranking;
+
 /// How many of an embedding's values a person is shown.
 const PREVIEW: usize = 4;
 
@@ -39,11 +41,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(json: bool, query: Option<Query>, top: usize) -> Self {
-        let ranking = Ranking {
-            top,
-            seen: 0,
-            best: Vec::new(),
-        };
+        let ranking = Ranking::new(top);
         Self {
             out: BufWriter::new(io::stdout().lock()),
             json,
@@ -84,65 +82,10 @@ impl Report {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        if let Some(query) = self.query.as_ref().filter(|_| self.ranking.seen > 0) {
-            self.ranking.prune();
-            let Ranking { seen, best, .. } = &self.ranking;
-            writeln!(
-                self.out,
-                "Closest to {:?} ({} of {seen}):",
-                query.text,
-                best.len()
-            )?;
-            for (similarity, text) in best {
-                writeln!(self.out, "{similarity:7.4}  {}", printable(text))?;
-            }
+        if let Some(query) = &self.query {
+            self.ranking
+                .write(&mut self.out, "Closest to", &query.text)?;
         }
-        self.flush()
-    }
-}
-
-/// The `top` most similar texts, in memory for twice as many.
-struct Ranking {
-    top: usize,
-    seen: u64,
-    best: Vec<(f32, String)>,
-}
-
-impl Ranking {
-    fn add(&mut self, similarity: f32, text: String) {
-        self.seen += 1;
-        self.best.push((similarity, text));
-        if self.best.len() / 2 >= self.top {
-            self.prune();
-        }
-    }
-
-    /// The sort is stable, so ties stay in the order of the input.
-    fn prune(&mut self) {
-        self.best.sort_by(|a, b| b.0.total_cmp(&a.0));
-        self.best.truncate(self.top);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ranking_stays_small_and_keeps_the_earliest_of_the_best() {
-        let mut ranking = Ranking {
-            top: 3,
-            seen: 0,
-            best: Vec::new(),
-        };
-        for i in 0..1000_u16 {
-            ranking.add(f32::from(i % 100), i.to_string());
-            assert!(ranking.best.len() <= 6);
-        }
-        ranking.prune();
-        assert_eq!(
-            ranking.best,
-            ["99", "199", "299"].map(|text| (99.0, text.to_owned()))
-        );
+        self.out.flush()
     }
 }

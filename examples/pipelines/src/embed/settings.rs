@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::head::Head;
 use super::modules::Modules;
-use super::tokenizer_config::TokenizerConfig;
 use crate::json::Json;
+use crate::text::tokenizer_config::TokenizerConfig;
 
 pub const MODEL_CONFIG: &str = "config_sentence_transformers.json";
 

@@ -28,18 +28,9 @@ pub struct Tokens {
 impl Tokenizer {
     /// For texts that are `ranked` against a query, or that stand alone.
     pub fn new(metadata: &Metadata, ranked: bool) -> Result<Self> {
-        let inner = tokenizers::Tokenizer::from_bytes(&metadata.tokenizer_json);
-        let mut inner = inner
-            .map_err(Error::from_boxed)
-            .context("cannot read the tokenizer")?;
-        // MiniLM's file pads and cuts every text to 128 tokens, which sentence-transformers
-        // overrides too. Padding would be averaged into the embedding.
-        inner
-            .with_padding(None)
-            .with_truncation(None)
-            .map_err(Error::from_boxed)?;
         let settings = &metadata.settings;
-        inner.set_encode_special_tokens(settings.split_special_tokens);
+        let inner =
+            crate::text::tokenizer(&metadata.tokenizer_json, settings.split_special_tokens)?;
 
         let special = inner
             .get_post_processor()

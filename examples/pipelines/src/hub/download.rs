@@ -16,6 +16,8 @@ use crate::cli::warn;
 pub enum Need {
     Required,
     Optional,
+    /// One of several that would do, so its absence deserves no warning.
+    Either,
 }
 
 /// A cached file is used as it is, so that a second run needs no network.
@@ -32,6 +34,9 @@ pub fn file(repository: &str, name: &str, need: Need) -> Result<Option<PathBuf>>
         }
     }
     if environment::offline() {
+        if need == Need::Either {
+            return Ok(None);
+        }
         ensure!(
             need == Need::Optional && commit.is_some(),
             "{name} of {repository} is not cached in {}, and HF_HUB_OFFLINE is set",

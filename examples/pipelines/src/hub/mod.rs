@@ -7,6 +7,7 @@ mod environment;
 mod retry;
 mod weights;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -72,6 +73,33 @@ impl Source {
     /// file, which has no parts.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
         self.find(name, Need::Optional)
+    }
+
+    /// Refuses a model that is not all in its weights.
+    pub(crate) fn refuse_adapter(&self) -> Result<()> {
+        ensure!(
+            self.optional_file("adapter_config.json")?.is_none(),
+            "it has an adapter_config.json, and adapters are not supported: merge it first"
+        );
+        Ok(())
+    }
+
+    /// The path to give to [`Weights::load`]: the model's `model.safetensors`, or else the index of
+    /// its shards, which are all fetched.
+    ///
+    /// # Errors
+    /// As [`file`](Self::file), for the weights or for any shard.
+    pub fn weights(&self) -> Result<PathBuf> {
+        if let Some(whole) = self.find(weights::WHOLE, Need::Either)? {
+            return Ok(whole);
+        }
+        let Some(index) = self.find(weights::INDEX, Need::Either)? else {
+            return self.file(weights::WHOLE);
+        };
+        for shard in BTreeSet::from_iter(weights::read_index(&index)?.values()) {
+            self.file(shard)?;
+        }
+        Ok(index)
     }
 
     fn find(&self, name: &str, need: Need) -> Result<Option<PathBuf>> {

@@ -8,6 +8,7 @@ use crate::hub::Source;
 use crate::json::{Json, read_text};
 
 pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
 /// A tokenizer, and the settings that its file has no place for.
 pub struct TokenizerConfig {
@@ -30,27 +31,37 @@ enum Side {
 impl TokenizerConfig {
     /// `encoder` is the `config.json`. With `lower_case`, that comes before all other steps.
     pub fn fetch(source: &Source, encoder: &Json, lower_case: bool) -> Result<Self> {
+        let config = Json::fetch_optional(source, TOKENIZER_CONFIG)?;
+        config.refuse(["chat_template", "add_bos_token", "add_eos_token"])?;
+        Self::follow(source, &config, lower_case, |tokenizer| {
+            follow_class(tokenizer, &config, encoder)
+        })
+    }
+
+    /// A language model's, whose `tokenizer.json` says how text is split. That is how it was trained.
+    pub fn fetch_as_written(source: &Source, config: &Json) -> Result<Self> {
+        Self::follow(source, config, false, |_| Ok(()))
+    }
+
+    fn follow(
+        source: &Source,
+        config: &Json,
+        lower_case: bool,
+        class: impl FnOnce(&mut Value) -> Result<()>,
+    ) -> Result<Self> {
+        config.refuse(["auto_map", "fast_tokenizer_files"])?;
         let mut text = read_text(&source.file(TOKENIZER)?)?;
         let original = Json::parse(TOKENIZER, &text)?;
         ensure!(
             original.value.is_object(),
             "{TOKENIZER} is not a JSON object"
         );
-        let config = Json::fetch_optional(source, "tokenizer_config.json")?;
-        config.refuse([
-            "auto_map",
-            "chat_template",
-            "add_bos_token",
-            "add_eos_token",
-            "fast_tokenizer_files",
-        ])?;
-
         let mut tokenizer = original.value.clone();
         if config.exists() {
-            follow_class(&mut tokenizer, &config, encoder)?;
-            follow_added_tokens(&mut tokenizer, &config)?;
+            class(&mut tokenizer)?;
+            follow_added_tokens(&mut tokenizer, config)?;
         }
-        check_tokens(&tokenizer, &config)?;
+        check_tokens(&tokenizer, config)?;
         if !config.keys().any(|key| key == "added_tokens_decoder") {
             check_tokens(
                 &tokenizer,
@@ -86,13 +97,32 @@ impl TokenizerConfig {
     }
 }
 
-/// BERT's class takes the vocabulary from the file, and how to split text from `config`.
+/// A model's own class takes the vocabulary from the file, and how to split text from `config`.
 fn follow_class(tokenizer: &mut Value, config: &Json, encoder: &Json) -> Result<()> {
     let class: Option<String> = config.get("tokenizer_class")?;
     let class = class.or(encoder.get("tokenizer_class")?);
     // Older files do not name the type of their model, and only WordPiece has this key.
     let word_piece = !tokenizer["model"]["max_input_chars_per_word"].is_null();
-    match class.as_deref().map(|class| class.trim_end_matches("Fast")) {
+    let implied = match encoder.value["model_type"].as_str() {
+        Some("roberta") => Some("RobertaTokenizer"),
+        Some("xlm-roberta") => Some("XLMRobertaTokenizer"),
+        _ => None,
+    };
+    match class
+        .as_deref()
+        .or(implied)
+        .map(|class| class.trim_end_matches("Fast"))
+    {
+        Some("RobertaTokenizer") if tokenizer["model"]["merges"].is_array() => {
+            tokenizer["normalizer"] = Value::Null;
+            let add_prefix_space = config.get("add_prefix_space")?.unwrap_or(false);
+            tokenizer["pre_tokenizer"] = json!({ "type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true });
+            ensure!(
+                !tokenizer["post_processor"].is_null(),
+                "{TOKENIZER} has no post_processor to add RoBERTa's special tokens"
+            );
+            Ok(())
+        }
         None | Some("BertTokenizer" | "DistilBertTokenizer" | "ElectraTokenizer") if word_piece => {
             tokenizer["normalizer"] = json!({
                 "type": "BertNormalizer",
@@ -189,6 +219,6 @@ fn check_added(tokenizer: &Value, place: &str, token: &str) -> Result<()> {
 }
 
 /// A token is written as its text, or as an object that holds it.
-fn content(token: &Value) -> Option<&str> {
+pub fn content(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
