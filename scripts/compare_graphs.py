@@ -2,6 +2,7 @@
 
 Usage: compare_graphs.py FOLDER/NAME.onnx    for ONNX Runtime
        compare_graphs.py FOLDER/NAME.xml     for OpenVINO
+       compare_graphs.py FOLDER/NAME.gguf    for llama.cpp
 
 The constants match the benchmark's, which fails if the answers differ.
 """
@@ -51,7 +52,7 @@ def ops() -> Iterator[GraphProto]:
         yield single(helper.make_node(operator, list(inputs), ["y"], reduction="add"), inputs, F32)
 
 
-def build(name: str) -> ModelProto:
+def build(name: str, folder: Path) -> ModelProto:
     # The models' imports are slow, so each waits until it is needed.
     match name.split("-", 1):
         case ["resnet18" | "resnet50" as architecture, "f32" | "int8" as form]:
@@ -68,6 +69,15 @@ def build(name: str) -> ModelProto:
                 "int8-published": compare_minilm.published_int8,
                 "int8-optimized": compare_minilm.optimized_int8,
             }[form]()
+        case ["vit", form]:
+            import compare_vit
+
+            return {"f32": compare_vit.in_f32, "int8": compare_vit.in_int8}[form]()
+        case ["mobile", form]:
+            import compare_mobile
+
+            forms = {"f32": compare_mobile.in_f32, "int8": compare_mobile.in_int8}
+            return forms[form](folder / "mobile.safetensors")
     graph = {graph.name: graph for graph in ops()}[name]
     # onnx defaults to its newest format, which ONNX Runtime may not read yet.
     model = helper.make_model(graph, opset_imports=OPSETS, ir_version=10)
@@ -104,8 +114,12 @@ def main(path: Path) -> None:
         if path.suffix == ".xml":
             write_for_openvino(partial)
             partial.with_suffix(".bin").replace(path.with_suffix(".bin"))
+        elif path.suffix == ".gguf":
+            import compare_llama
+
+            compare_llama.write(partial, quantized=path.stem.endswith("q8_0"))
         else:
-            onnx.save(build(path.stem), partial)
+            onnx.save(build(path.stem, path.parent), partial)
         partial.replace(path)
 
 

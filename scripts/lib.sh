@@ -4,6 +4,9 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Tools that outlive a checkout: Python environments and a toolchain for other targets.
 TOOLS=${QUANTLANE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/quantlane}
+# The tests that need no framework. One selection for every script lets them share a build.
+# shellcheck disable=SC2034
+KERNEL_PACKAGES=(--package quantlane --package quantlane-conformance --no-default-features)
 cd "$ROOT" || exit
 
 die() {

@@ -27,7 +27,8 @@ OUTPUT = Path(__file__).parents[1] / "crates/quantlane/tests/files/onnx.safetens
 
 
 def attention(given: Settings, inputs: Inputs, y: Array) -> Cases:
-    q, k, v, mask, past_k, past_v, lengths = (*inputs, *[None] * 4)[:7]
+    padded: Inputs = [*inputs, *[None] * 4]
+    q, k, v, mask, past_k, past_v, lengths = padded[:7]
     known = {"is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode"}
     if given.keys() - known or lengths is not None or q.dtype != np.float32:
         return
@@ -58,7 +59,11 @@ def attention(given: Settings, inputs: Inputs, y: Array) -> Cases:
 def rms_norm(given: Settings, inputs: Inputs, y: Array) -> Cases:
     x, weight = inputs
     matrices = {"x": x.reshape(-1, weight.size), "y": y.reshape(-1, weight.size)}
-    yield "rms_norm", {"epsilon": given.get("epsilon", 1e-5)}, {**matrices, "weight": weight.ravel()}
+    yield (
+        "rms_norm",
+        {"epsilon": given.get("epsilon", 1e-5)},
+        {**matrices, "weight": weight.ravel()},
+    )
 
 
 def activation(name: str, **covered: object) -> Callable[[Settings, Inputs, Array], Cases]:
@@ -121,7 +126,7 @@ def quantized_mul() -> Cases:
          float sy = {0.017}, uint8 zy = {90}>
         { y = com.microsoft.QLinearMul(a, sa, za, b, sb, zb, sy, zy) }"""
     session = onnxruntime.InferenceSession(onnx.parser.parse_model(graph).SerializeToString())
-    codes = {"a": np.uint8(np.arange(0, 256, 4)[:, None]), "b": np.uint8(np.arange(0, 256, 5))}
+    codes = {"a": np.arange(0, 256, 4, dtype="u1")[:, None], "b": np.arange(0, 256, 5, dtype="u1")}
     params = {"params": [[0.031, 101], [0.0042, 13], [0.017, 90]]}
     yield "quantized_mul", params, {**codes, "y": session.run(None, codes)[0]}
 
@@ -153,7 +158,8 @@ def main() -> None:
             given = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
             operands = iter(values)
             inputs = [next(operands) if name else None for name in node.input]
-            found |= {case.name: ours for ours in convert(given, inputs, np.asarray(outputs[0]))}
+            if ours := next(convert(given, inputs, np.asarray(outputs[0])), None):
+                found[case.name] = ours
     tensors = {
         f"{name}.{part}": np.ascontiguousarray(values, np.float32)
         for name, (_, _, parts) in found.items()

@@ -51,7 +51,9 @@ def pieces(*special: str) -> tuple[dict[str, int], list[tuple[str, str]]]:
     return {word: i for i, word in enumerate(words)}, merges
 
 
-def write(folder: Path, scratch: Path, cases: dict[str, Edits], run: Callable[[Path], Edits]) -> None:
+def write(
+    folder: Path, scratch: Path, cases: dict[str, Edits], run: Callable[[Path], Edits]
+) -> None:
     answers = [
         {"name": name, "edits": edits, **run(edited(folder, edits, scratch))}
         for name, edits in cases.items()
@@ -78,7 +80,7 @@ def vit(folder: Path, scratch: Path) -> None:
     def processor(**keys: object) -> Edits:
         return {"preprocessor_config.json": keys}
 
-    cases = {
+    cases: dict[str, Edits] = {
         "as saved": {},
         "no qkv bias": {"config.json": {"qkv_bias": False, "layer_norm_eps": 0.1}},
         "own statistics": processor(image_mean=[0.4, 0.5, 0.6], image_std=0.25, size=14),
@@ -97,13 +99,16 @@ def roberta(folder: Path, scratch: Path) -> None:
     hf.RobertaTokenizer(vocab=vocab, merges=merges, model_max_length=24).save_pretrained(folder)
 
     def run(path: Path) -> Edits:
-        tokenizer, model = hf.AutoTokenizer.from_pretrained(path), hf.AutoModel.from_pretrained(path)
+        tokenizer, model = (
+            hf.AutoTokenizer.from_pretrained(path),
+            hf.AutoModel.from_pretrained(path),
+        )
         tokens = [tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS]
         means = torch.cat([model(**inputs).last_hidden_state.mean(1) for inputs in tokens])
         return {"embeddings": rounded(torch.nn.functional.normalize(means)), **scores(path)}
 
     xlm = {"model_type": "xlm-roberta", "architectures": ["XLMRobertaForSequenceClassification"]}
-    cases = {
+    cases: dict[str, Edits] = {
         "as saved": {},
         "a space first": {"tokenizer_config.json": {"add_prefix_space": True}},
         "xlm": {
@@ -128,7 +133,7 @@ def reranker(folder: Path, scratch: Path) -> None:
     shaken(hf.BertForSequenceClassification(config)).save_pretrained(folder)
     vocab = {word: i for i, word in enumerate(words)}
     hf.BertTokenizer(vocab=vocab, model_max_length=16).save_pretrained(folder)
-    cases = {
+    cases: dict[str, Edits] = {
         "as saved": {},
         "short": {"tokenizer_config.json": {"model_max_length": 6}},
         "cut at the start": {"tokenizer_config.json": {"truncation_side": "left"}},
@@ -156,7 +161,9 @@ def llama(folder: Path, scratch: Path) -> None:
     model.lm_head.weight.copy_(model.model.embed_tokens.weight)
     model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="8KB")
     names = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    hf.GPT2Tokenizer(vocab=vocab, merges=merges, chat_template=TEMPLATE, **names).save_pretrained(folder)
+    hf.GPT2Tokenizer(vocab=vocab, merges=merges, chat_template=TEMPLATE, **names).save_pretrained(
+        folder
+    )
 
     def run(path: Path) -> Edits:
         tokenizer = hf.AutoTokenizer.from_pretrained(path)
@@ -187,7 +194,7 @@ def llama(folder: Path, scratch: Path) -> None:
 
     llama3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     llama3 |= {"original_max_position_embeddings": 40, "rope_theta": 30.0}
-    cases = {
+    cases: dict[str, Edits] = {
         "as saved": {},
         "plain": keys(tie_word_embeddings=True, attention_bias=False, mlp_bias=False),
         "older keys": keys(rope_parameters=None, rope_theta=20, rms_norm_eps=0.01),

@@ -54,11 +54,11 @@ pub fn assemble(text: &str) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn folder() -> Result<PathBuf> {
+pub fn folder() -> Result<PathBuf> {
     setting("QUANTLANE_GRAPHS").map(PathBuf::from)
 }
 
-fn python() -> Result<Command> {
+pub fn python() -> Result<Command> {
     Ok(Command::new(setting("QUANTLANE_PYTHON")?))
 }
 

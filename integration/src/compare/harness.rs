@@ -136,6 +136,18 @@ pub struct Field {
 }
 
 impl Field {
+    /// A race with no figures but its times.
+    pub fn new(ours: Contender, theirs: Vec<Contender>, tolerance: Tolerance) -> Self {
+        Self {
+            ours,
+            theirs,
+            tolerance,
+            bytes: None,
+            layer: None,
+            reference: None,
+        }
+    }
+
     fn check(&self) -> Result<()> {
         if let Some(reference) = &self.reference {
             reference.check_float(self.tolerance)?;

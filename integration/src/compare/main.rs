@@ -9,6 +9,7 @@ mod models;
 mod onnx;
 mod openvino;
 mod ops;
+mod pairs;
 mod reference;
 mod report;
 mod threads;
@@ -62,6 +63,8 @@ enum Group {
     Layers,
     /// ResNet and MiniLM, on their published weights
     Models,
+    /// ViT, SmolLM2, a mobile block, and the operations that they need
+    MoreModels,
 }
 
 impl Arguments {
@@ -73,9 +76,13 @@ impl Arguments {
         let cases = groups.iter().flat_map(|group| match group {
             Group::Ops if self.sweep => ops::sweep(),
             Group::Ops => ops::cases(),
-            Group::Layers | Group::Models if self.sweep => Vec::new(),
+            _ if self.sweep => Vec::new(),
             Group::Layers => layers::cases(),
             Group::Models => models::cases(),
+            Group::MoreModels => [pairs::cases(), models::more_cases()]
+                .into_iter()
+                .flatten()
+                .collect(),
         });
         cases
             .filter(|case| case.label.to_string().contains(&self.filter))

@@ -1,5 +1,5 @@
-//! What a model's row is held to: the answer of ONNX Runtime's f32 graph, which shares no code
-//! with ours.
+//! What a model's row is held to: the answer of ONNX Runtime or llama.cpp in f32, which share no
+//! code with us.
 
 use std::fmt;
 use std::iter::zip;
@@ -36,7 +36,7 @@ impl Reference {
     pub fn check_float(&self, tolerance: Tolerance) -> Result<()> {
         self.float
             .check(&self.expected, tolerance)
-            .context("our f32 model disagrees with ONNX Runtime's")
+            .context("our f32 model disagrees with the reference")
     }
 
     pub fn check(&self, answer: &Answer) -> Result<()> {
@@ -100,7 +100,7 @@ impl fmt::Display for Fidelity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "against ONNX Runtime's f32: our f32 differs by at most {:.1e}; \
+            "against an outside f32 model: our f32 differs by at most {:.1e}; \
              our int8 has cosine {:.5}, the peer {:.5}",
             self.f32_difference, self.cosine, self.peer_cosine
         )

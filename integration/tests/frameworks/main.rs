@@ -45,6 +45,7 @@ mod layouts;
 mod memory_cap;
 mod norm;
 mod op;
+mod pairs;
 mod pitfalls;
 mod readme;
 mod threads;

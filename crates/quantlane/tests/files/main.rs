@@ -6,6 +6,7 @@ mod checksum;
 mod disk;
 mod fixture;
 mod norm;
+mod onnx;
 mod outliers;
 mod refusals;
 mod round_trips;

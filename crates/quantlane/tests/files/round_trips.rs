@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use quantlane::{
-    Activation, Conv2dOptions, LayerOptions, ModelFile, QConv2d, QLinear, QParams, QWeights,
-    Result, View,
+    Activation, Conv1dOptions, Conv2dOptions, LayerOptions, ModelFile, QConv1d, QConv2d,
+    QEmbedding, QLinear, QParams, QWeights, Result, RmsNorm, View,
 };
 
 use crate::{bits, contexts};
@@ -18,7 +18,7 @@ fn weights(rng: &mut Rng, shape: &[usize]) -> Result<QWeights> {
     QWeights::new(codes, shape, &scales, Some(&floats(rng, shape[0])))
 }
 
-fn every_option() -> Result<[LayerOptions; 5]> {
+fn every_option() -> Result<[LayerOptions; 11]> {
     let (input, output) = (QParams::u8(0.017, 131)?, QParams::u8(0.03, 255)?);
     let with = |activation| LayerOptions::new().with_activation(activation);
     Ok([
@@ -29,6 +29,12 @@ fn every_option() -> Result<[LayerOptions; 5]> {
             .with_input(input)
             .with_output(output),
         with(Activation::Gelu),
+        with(Activation::Silu),
+        with(Activation::Sigmoid),
+        with(Activation::HardSwish).with_output(output),
+        with(Activation::HardSigmoid),
+        with(Activation::Tanh),
+        with(Activation::GeluTanh),
     ])
 }
 
@@ -148,6 +154,57 @@ fn odd_names_and_extreme_values() -> Result<()> {
             reload(|file| file.insert_params("p", params))?.params("p")?,
             params
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_norms_and_one_row_convolutions() -> Result<()> {
+    let rng = &mut Rng::with_seed(5);
+    let (x, gains, filters) = (
+        floats(rng, 6 * 11),
+        floats(rng, 11),
+        weights(rng, &[4, 3, 3])?,
+    );
+    let (x, ids) = (View::new(&x, &[1, 6, 11])?, [5u32, 0, 5][..].into());
+    let window = Conv1dOptions::new()
+        .with_stride(2)
+        .with_padding([2, 1])
+        .with_dilation(2)
+        .with_groups(2);
+    for cx in contexts() {
+        let table = QEmbedding::new(QWeights::from_float(
+            &cx,
+            &View::new(&floats(rng, 66), &[6, 11])?,
+            None,
+            None,
+        )?)?;
+        let (norm, conv) = (
+            RmsNorm::new(&cx, &gains[..].into(), 0.25)?,
+            QConv1d::new(&cx, &filters, window)?,
+        );
+        let file = reload(|file| {
+            file.insert_embedding("table", &table)?;
+            file.insert_rms_norm("norm", &norm)?;
+            file.insert_conv1d("conv", &conv)
+        })?;
+        for (loaded, saved) in [
+            (
+                file.embedding("table")?.forward(&cx, &ids)?,
+                table.forward(&cx, &ids)?,
+            ),
+            (
+                file.rms_norm(&cx, "norm")?.forward(&cx, &x)?,
+                norm.forward(&cx, &x)?,
+            ),
+            (
+                file.conv1d(&cx, "conv")?.forward(&cx, &x)?,
+                conv.forward(&cx, &x)?,
+            ),
+        ] {
+            assert_eq!(bits(loaded.into_vec()), bits(saved.into_vec()));
+        }
+        assert!(file.embedding("conv").is_err() && file.conv1d(&cx, "table").is_err());
     }
     Ok(())
 }

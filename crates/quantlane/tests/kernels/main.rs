@@ -3,6 +3,7 @@
 mod buffer;
 mod cases;
 mod check;
+mod decoder_refusals;
 mod degenerate;
 mod golden;
 mod int8;

@@ -5,18 +5,18 @@ use std::rc::Rc;
 
 use anyhow::{Error, Result, ensure};
 use burn::tensor::Device;
-use quantlane::Recipe;
+use quantlane::{Outliers, Recipe};
 use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
 use quantlane_example_pipelines::hub::Source;
 use tokenizers::{Tokenizer, TruncationParams};
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::answer::Answer;
-use crate::harness::Contender;
+use crate::answer::{Answer, Tolerance};
+use crate::harness::{Case, Contender, Field, Label};
 
 /// Prose, since random tokens would not give the activations that real text does.
-const TEXT: &str = include_str!("prose.txt");
+pub const TEXT: &str = include_str!("prose.txt");
 
 #[derive(Clone, Copy)]
 pub struct MiniLm {
@@ -47,6 +47,31 @@ impl MiniLm {
         let tokens = encode(file("tokenizer.json")?).map_err(Error::from_boxed)?;
         ensure!(tokens.len() == self.tokens, "the text is too short");
         Ok(tokens.get_ids().to_vec())
+    }
+
+    /// What rotation costs.
+    pub fn beside_unrotated(self) -> Case {
+        let label = Label {
+            op: self.op(),
+            case: self.case(),
+            through: "candle",
+            threads: 1,
+            peer: "unrotated",
+        };
+        Case::new(label, move || {
+            let batch = Rc::new(Batch::pack(&[self.ids()?], &config()?)?);
+            let with = |recipe| {
+                let float =
+                    candle_models::bert::Embedder::load(&config()?, &file("model.safetensors")?)?;
+                contender("quantlane", float.quantize(recipe)?, Rc::clone(&batch))
+            };
+            let plain = with(Recipe::new().with_outliers(Outliers::Ignore))?;
+            Ok(Field::new(
+                with(Recipe::new())?,
+                vec![plain],
+                Tolerance::Absolute(0.02),
+            ))
+        })
     }
 
     fn ours(self, int8: impl Encoder + 'static, float: impl Encoder + 'static) -> Result<Ours> {
@@ -100,7 +125,7 @@ impl Workload for MiniLm {
         Graphs {
             float: "minilm-f32",
             onnxruntime: &["minilm-int8-published", "minilm-int8-optimized"],
-            openvino: "minilm-nncf",
+            openvino: &["minilm-nncf"],
         }
     }
 

@@ -1,10 +1,14 @@
 //! The rows of whole models: one forward pass on published weights, without decoding or tokenizing.
 
 mod feed;
+mod llama_cpp;
 mod minilm;
+mod mobile;
 mod onnxruntime;
 mod openvino;
 mod resnet;
+mod smollm2;
+mod vit;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -13,7 +17,9 @@ use anyhow::Result;
 
 use self::feed::{Feed, Schedule};
 use self::minilm::MiniLm;
+use self::mobile::InvertedResidual;
 use self::resnet::{RESNET18, RESNET50};
+use self::vit::Vit;
 use crate::answer::{Answer, Tolerance};
 use crate::harness::{Case, Contender, Field, Label};
 use crate::reference::Reference;
@@ -48,7 +54,7 @@ struct Graphs {
     float: &'static str,
     /// In int8. The fastest counts.
     onnxruntime: &'static [&'static str],
-    openvino: &'static str,
+    openvino: &'static [&'static str],
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +88,19 @@ pub fn cases() -> Vec<Case> {
         rows(MiniLm { tokens: 16 }, 1, Peer::ALL),
         rows(MiniLm { tokens: 128 }, 1, Peer::ALL),
         rows(MiniLm { tokens: 512 }, 1, Peer::ALL),
+        vec![MiniLm { tokens: 128 }.beside_unrotated()],
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+pub fn more_cases() -> Vec<Case> {
+    let peers = &[Peer::Builtin, Peer::OnnxRuntime];
+    [
+        rows(InvertedResidual, 1, peers),
+        rows(Vit, 1, peers),
+        smollm2::cases(),
     ]
     .into_iter()
     .flatten()
@@ -153,16 +172,12 @@ impl<W: Workload> Rivals<W> {
                 self.ways(graphs.onnxruntime, onnxruntime::contender)
             })?,
             Peer::OpenVino => once(&self.openvino, || {
-                self.ways(&[graphs.openvino], openvino::contender)
+                self.ways(graphs.openvino, openvino::contender)
             })?,
         };
         Ok(Field {
-            ours: ours.int8,
-            theirs,
-            tolerance: Tolerance::Absolute(W::F32_TOLERANCE),
-            bytes: None,
-            layer: None,
             reference: Some(reference),
+            ..Field::new(ours.int8, theirs, Tolerance::Absolute(W::F32_TOLERANCE))
         })
     }
 

@@ -28,7 +28,7 @@ macro_rules! resnet {
             graphs: Graphs {
                 float: concat!($name, "-f32"),
                 onnxruntime: &[concat!($name, "-int8")],
-                openvino: concat!($name, "-nncf"),
+                openvino: &[concat!($name, "-nncf")],
             },
             photos: 1,
         }

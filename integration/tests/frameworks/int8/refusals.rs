@@ -66,10 +66,7 @@ fn dtypes<I: Image>() {
         (wide.clone().with_params(unit()), "i32"),
         (mislabelled, "i8"),
     ];
-    let floats = [
-        (I::sample(F64, SHAPE, 0), "f64"),
-        (I::sample(F16, SHAPE, 0), "f16"),
-    ];
+    let floats = [(I::sample(F64, SHAPE, 0), "f64")];
     for (name, layer) in layers::<I>() {
         for (x, dtype) in codes.iter().chain(&floats) {
             assert_refused(x.forward(&layer), DType, &[name, dtype]);

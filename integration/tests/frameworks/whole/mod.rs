@@ -7,6 +7,8 @@ mod burn;
 mod burn_habits;
 mod candle;
 mod candle_habits;
+mod llama_block;
+mod mobile_block;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

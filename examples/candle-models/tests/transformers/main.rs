@@ -1,0 +1,9 @@
+//! Runs candle's programs on a tiny ViT, RoBERTa, reranker and Llama.
+
+mod generate;
+#[path = "../../../pipelines/tests/transformer_suite/mod.rs"]
+mod suite;
+
+const CLASSIFY: &str = env!("CARGO_BIN_EXE_candle-classify");
+const EMBED: &str = env!("CARGO_BIN_EXE_candle-embed");
+const RERANK: &str = env!("CARGO_BIN_EXE_candle-rerank");

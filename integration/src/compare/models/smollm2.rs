@@ -1,0 +1,219 @@
+//! SmolLM2-135M, reading a prompt and writing tokens. No side tokenizes or samples.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Error, Result, ensure};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{Device, Module, Tensor};
+use quantlane_example_pipelines::generate::{LlamaConfig, Tokens, calibration};
+use quantlane_example_pipelines::hub::Source;
+use quantlane_example_pipelines::model::Model;
+use rayon::prelude::*;
+use tokenizers::Tokenizer;
+
+use super::llama_cpp::LlamaCpp;
+use super::minilm::TEXT;
+use super::once;
+use crate::answer::{Answer, Tolerance};
+use crate::harness::{Case, Contender, Field, Label};
+use crate::reference::Reference;
+
+const READ: usize = 256;
+const WRITTEN: usize = 64;
+
+/// 1e-4 of the largest logit.
+const F32_TOLERANCE: f32 = 2e-3;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    /// The whole prompt in one call.
+    Read,
+    /// One token a call from an empty cache, with the logits of each, as `llama-bench` does.
+    Write,
+}
+
+impl Task {
+    /// The tokens of each call.
+    fn calls(self) -> Vec<Range<usize>> {
+        let (count, each) = match self {
+            Self::Read => (1, READ),
+            Self::Write => (WRITTEN, 1),
+        };
+        (0..count)
+            .map(|call| call * each..(call + 1) * each)
+            .collect()
+    }
+}
+
+pub fn cases() -> Vec<Case> {
+    let (shared, mut cases) = (Rc::new(OnceCell::new()), Vec::new());
+    let mut add = |task, threads, peer, field: fn(&Rc<SmolLm>, Task, usize) -> Result<Field>| {
+        let case = match task {
+            Task::Read => format!("read {READ} tokens"),
+            Task::Write => format!("write {WRITTEN} tokens"),
+        };
+        let (label, shared) = (
+            Label {
+                op: "smollm2",
+                case,
+                through: "candle",
+                threads,
+                peer,
+            },
+            Rc::clone(&shared),
+        );
+        cases.push(Case::new(label, move || {
+            field(
+                &once(&shared, || SmolLm::load().map(Rc::new))?,
+                task,
+                threads,
+            )
+        }));
+    };
+    for threads in [1, 2] {
+        add(Task::Read, threads, "llama.cpp", beside_llama_cpp);
+        add(Task::Write, threads, "llama.cpp", beside_llama_cpp);
+        add(Task::Write, threads, "read", beside_read);
+    }
+    add(Task::Write, 1, "candle-q8_0", beside_q8_0);
+    cases
+}
+
+type Network = RefCell<Box<dyn Model<Tokens>>>;
+
+struct SmolLm {
+    config: LlamaConfig,
+    ids: Vec<u32>,
+    int8: Network,
+    float: Network,
+}
+
+impl SmolLm {
+    fn load() -> Result<Self> {
+        let source = Source::resolve("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+        let config = LlamaConfig::fetch(&source)?;
+        let file = config.read_checkpoint(&source.weights()?)?;
+        let mut int8 = candle_models::llama::open(file.clone(), &config)?;
+        int8.quantize(&mut calibration(&source)?.into_iter())?;
+        let tokens = Tokenizer::from_file(source.file("tokenizer.json")?)
+            .and_then(|tokenizer| tokenizer.encode(TEXT, false));
+        let ids = tokens.map_err(Error::from_boxed)?.get_ids().to_vec();
+        ensure!(ids.len() >= READ, "the text is too short");
+        Ok(Self {
+            float: candle_models::llama::open(file, &config)?.into(),
+            int8: int8.into(),
+            config,
+            ids,
+        })
+    }
+
+    /// The last token's logits.
+    fn run(&self, network: &Network, task: Task) -> Result<Vec<f32>> {
+        task.calls().into_iter().try_fold(Vec::new(), |_, call| {
+            network.borrow_mut().run(&Tokens {
+                start: call.start,
+                ids: self.ids[call].to_vec(),
+                rows: 1,
+            })
+        })
+    }
+}
+
+fn answer(logits: Vec<f32>) -> Result<Answer> {
+    Ok(Answer::new(&[1, logits.len()], &logits))
+}
+
+fn ours(model: &Rc<SmolLm>, task: Task) -> Result<Contender> {
+    let model = Rc::clone(model);
+    Contender::new("quantlane", move || model.run(&model.int8, task), answer)
+}
+
+fn beside_llama_cpp(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> {
+    let calls = Vec::from_iter(task.calls().into_iter().map(|call| &model.ids[call]));
+    let reference = Reference {
+        expected: answer(LlamaCpp::start("smollm2-f32", threads, &calls)?.logits()?)?,
+        float: answer(model.run(&model.float, task)?)?,
+        min_cosine: 0.99,
+        classifies: true,
+    };
+    let mut peer = LlamaCpp::start("smollm2-q8_0", threads, &calls)?;
+    let (logits, peer) = (peer.logits()?, RefCell::new(peer));
+    let theirs = Contender::new("Q8_0", move || peer.borrow_mut().run(), |()| answer(logits))?;
+    Ok(Field {
+        reference: Some(reference),
+        ..Field::new(
+            ours(model, task)?,
+            vec![theirs],
+            Tolerance::Absolute(F32_TOLERANCE),
+        )
+    })
+}
+
+/// The `[outputs, inputs]` of each product that a token takes.
+fn products(config: &LlamaConfig) -> Vec<[usize; 2]> {
+    let (hidden, inner, [q, k, v]) = (
+        config.hidden_size,
+        config.intermediate_size,
+        config.qkv_widths(),
+    );
+    let layer = [
+        [q + k + v, hidden],
+        [hidden, q],
+        [2 * inner, hidden],
+        [hidden, inner],
+    ];
+    [
+        layer.repeat(config.num_hidden_layers),
+        vec![[config.vocab_size, hidden]],
+    ]
+    .concat()
+}
+
+/// A sum over one byte for each weight, once for each token: the most that memory allows.
+fn beside_read(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> {
+    let bytes: usize = products(&model.config)
+        .iter()
+        .map(|[outputs, inputs]| outputs * inputs)
+        .sum();
+    let words = Vec::from_iter(0..bytes as u64 / 8);
+    let pass = move || {
+        let parts = std::hint::black_box(&words).par_chunks(words.len().div_ceil(threads));
+        parts
+            .map(|part| part.iter().fold(0, |all, word| all ^ word))
+            .reduce(|| 0, |a, b| a ^ b)
+    };
+    let read = Contender::yardstick("the weights' bytes", move || {
+        Ok(Vec::from_iter((0..WRITTEN).map(|_| pass())))
+    });
+    Ok(Field::new(ours(model, task)?, vec![read], Tolerance::Exact))
+}
+
+/// Only the products, on seeded weights. candle's quantized Llama does these and more.
+fn beside_q8_0(model: &Rc<SmolLm>, task: Task, _: usize) -> Result<Field> {
+    let seeded = |shape: [usize; 2]| {
+        Tensor::from_vec(
+            quantlane_integration::noise(&shape, 1.0, 0),
+            &shape,
+            &Device::Cpu,
+        )
+    };
+    let prepare = |shape: [usize; 2]| {
+        let weights = QTensor::quantize(&seeded(shape)?, GgmlDType::Q8_0)?;
+        Ok((QMatMul::from_qtensor(weights)?, seeded([1, shape[1]])?))
+    };
+    let products = products(&model.config)
+        .into_iter()
+        .map(prepare)
+        .collect::<Result<Vec<_>>>()?;
+    let theirs = Contender::yardstick("its products alone", move || {
+        let mut all = products.iter().cycle().take(WRITTEN * products.len());
+        Ok(all.try_for_each(|(product, x)| product.forward(x).map(drop))?)
+    });
+    Ok(Field::new(
+        ours(model, task)?,
+        vec![theirs],
+        Tolerance::Exact,
+    ))
+}
