@@ -57,16 +57,25 @@ impl Search {
                 *wide = weight.into();
                 energy += i32::from(weight).pow(2);
             }
-            fixed |= u16::from(row.contains(&i8::MIN)) << i;
+            fixed |=
+                u16::from(row.iter().fold(0, |least, &weight| weight.min(least)) == i8::MIN) << i;
             keys[i] = energy << 4 | i as i32;
         }
         // Start with the light rows in the fours, and each kind of group evenly loaded.
-        keys.sort_unstable();
-        let ranks = match halves {
+        let mut by_weight = [0; WINDOW];
+        for (row, key) in (0..).zip(keys) {
+            // Counting has no branches, where a sort's are random.
+            by_weight[keys
+                .iter()
+                .map(|&other| u32::from(other < key))
+                .sum::<u32>() as usize
+                % WINDOW] = row;
+        }
+        let ranks: [[usize; 4]; 4] = match halves {
             1 => [[0, 3, 4, 7], [1, 2, 5, 6], [8, 15, 9, 14], [10, 13, 11, 12]],
             _ => [[0, 7, 8, 15], [1, 6, 9, 14], [2, 5, 10, 13], [3, 4, 11, 12]],
         };
-        let groups = ranks.map(|ranks| ranks.map(|rank: usize| keys[rank] as u8 % 16));
+        let groups = four!(|group| four!(|member| by_weight[ranks[group][member]]));
         Self {
             rows,
             fixed,
@@ -90,8 +99,8 @@ impl Search {
             random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             let draw = |shift: u32| (random >> shift) as usize;
             let (other, i, j) = ((bad + 1 + draw(20) % 3) % 4, draw(18) % 4, draw(16) % 4);
-            let before = self.groups;
-            (self.groups[bad][i], self.groups[other][j]) = (before[other][j], before[bad][i]);
+            let before = (self.groups[bad][i], self.groups[other][j]);
+            (self.groups[other][j], self.groups[bad][i]) = before;
             // Swaps that only move the fault are kept too: they lead out of dead ends.
             let first = self.judge(simd, bad);
             if first.faults <= verdicts[bad].faults {
@@ -101,7 +110,7 @@ impl Search {
                     continue;
                 }
             }
-            self.groups = before;
+            (self.groups[bad][i], self.groups[other][j]) = before;
         }
 
         let (mut control, mut spilled) = ([0; WINDOW], 0);

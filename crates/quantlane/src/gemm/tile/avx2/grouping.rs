@@ -18,7 +18,7 @@
 //! goes to another tile.
 
 use super::arrange::{Arrangement, NEGATED, WINDOW, WeightRow, Window, arrange, members};
-use crate::simd::LANES;
+use crate::simd::{LANES, dispatch, four};
 
 /// The rows that one shuffle reorders: two windows.
 pub(super) const CHUNK: usize = 2 * WINDOW;
@@ -49,15 +49,22 @@ impl Grouping {
     pub(super) fn pack(simd: fearless_simd::Avx2, rows: &[WeightRow], packed: &mut [u8]) -> Self {
         let windows = rows.as_chunks::<WINDOW>().0;
         let mut arrangements = Vec::with_capacity(windows.len());
+        let mut total = 0;
+        dispatch!(@with simd, _simd => for window in windows {
+            let sizes = window.as_flattened().iter().map(|weight| u16::from(weight.unsigned_abs()));
+            total += usize::from(sizes.sum::<u16>());
+        });
         let mut succeeds = |&fours: &usize| {
-            let mut spills = 0;
+            // Bell-shaped weights that are this large on average seldom make that many fours.
+            let heavy = total >= [0, 35, 29][fours] * rows.len() * LANES;
+            let (mut spills, grace) = (0, if heavy { 0 } else { 12 });
             arrangements.clear();
             windows.iter().enumerate().all(|(done, window)| {
                 arrangements.push(arrange(simd, window, fours));
                 spills += arrangements[done].1.count_ones() as usize;
                 // A half in fours saves two instructions a window, and a spill costs over six. Give
                 // up early on a panel that is clearly losing, since failed searches are the slow ones.
-                fours == 0 || 4 * spills <= windows.len().min(done + 12)
+                fours == 0 || 4 * spills <= windows.len().min(done + grace)
             })
         };
         let fours = [2, 1, 0].into_iter().find(&mut succeeds).unwrap_or(0);
@@ -65,18 +72,17 @@ impl Grouping {
             fours,
             ..Self::default()
         };
-        for (index, (window, arrangement)) in windows.iter().zip(arrangements).enumerate() {
-            grouping.write(
-                index,
-                window,
-                arrangement,
-                &mut packed[index / 2 * CHUNK_BYTES..][..CHUNK_BYTES],
-            );
-        }
+        dispatch!(@with simd, _simd => {
+            for (index, (window, &arrangement)) in windows.iter().zip(&arrangements).enumerate() {
+                let chunk = &mut packed[index / 2 * CHUNK_BYTES..][..CHUNK_BYTES];
+                grouping.write(index, window, arrangement, chunk);
+            }
+        });
         grouping.spills.shrink_to_fit();
         grouping
     }
 
+    #[inline(always)]
     fn write(
         &mut self,
         index: usize,
@@ -86,26 +92,31 @@ impl Grouping {
     ) {
         let (controls, weights) = chunk.split_at_mut(CHUNK);
         controls[index % 2 * WINDOW..][..WINDOW].copy_from_slice(&control);
-        let slots = control.map(|byte| {
-            let row = usize::from(byte & !NEGATED);
-            if spilled >> row & 1 == 1 {
-                return [0; LANES];
-            } else if byte & NEGATED == 0 {
-                return window[row];
+        let mut slots = [[0; LANES]; WINDOW];
+        // A window's rows cannot take this past i16.
+        let mut negated = [0i16; LANES];
+        for (slot, byte) in slots.iter_mut().zip(control) {
+            let row = usize::from(byte) % WINDOW;
+            // Masks, since a branch on the sign could not be predicted.
+            let (kept, flip) = (
+                (spilled >> row & 1) as i8 - 1,
+                -i8::from(byte & NEGATED != 0),
+            );
+            for ((slot, negated), weight) in slot.iter_mut().zip(&mut negated).zip(window[row]) {
+                *negated += i16::from(weight & kept & flip);
+                *slot = ((weight & kept) ^ flip).wrapping_sub(flip);
             }
-            self.start
-                .iter_mut()
-                .zip(window[row])
-                .for_each(|(start, weight)| *start += 255 * i32::from(weight));
-            window[row].map(|weight| -weight)
-        });
+        }
+        for (start, negated) in self.start.iter_mut().zip(negated) {
+            *start += 255 * i32::from(negated);
+        }
         let quads = weights[index % 2 * WINDOW * LANES..]
-            .as_chunks_mut::<4>()
-            .0
-            .as_chunks_mut::<LANES>()
+            .as_chunks_mut::<{ 4 * LANES }>()
             .0;
-        for (quad, [a, b, c, d]) in quads.iter_mut().zip(slots.as_chunks::<4>().0) {
-            *quad = std::array::from_fn(|column| [a, b, c, d].map(|row| row[column] as u8));
+        for (quad, rows) in quads.iter_mut().zip(slots.as_chunks::<4>().0) {
+            for (column, four) in quad.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                *four = four!(|row| rows[row][column] as u8);
+            }
         }
 
         for row in members(spilled) {
