@@ -3,7 +3,7 @@
 use quantlane::Activation::{self, HardSigmoid, HardSwish, Relu};
 use quantlane::{ModelFile, Pool2dOptions, View};
 
-use crate::{Result, noise};
+use crate::{Result, weights};
 
 /// The channels of its input and its output.
 pub const CHANNELS: usize = 24;
@@ -27,9 +27,13 @@ pub fn checkpoint() -> Result<ModelFile> {
         for (part, shape, range) in [("weight", &shape[..], range), ("bias", &shape[..1], 0.5)] {
             file.insert_tensor(
                 &format!("{name}.{part}"),
-                &View::new(&noise(shape, range, seed), shape)?,
+                &View::new(&weights(shape, range, seed), shape)?,
             )?;
         }
+    }
+    // A join that is in float has no values.
+    for name in ["scale", "sum"] {
+        file.insert_tensor(name, &View::new(&[], &[0])?)?;
     }
     Ok(file)
 }

@@ -14,6 +14,12 @@ pub fn noise(shape: &[usize], range: f32, seed: u64) -> Vec<f32> {
         .collect()
 }
 
+/// Seeded values that spread as far as [`noise`]'s, but in a bell, as trained weights do.
+pub fn weights(shape: &[usize], range: f32, seed: u64) -> Vec<f32> {
+    let terms = noise(&[shape, &[9]].concat(), range / 3.0, seed);
+    terms.chunks(9).map(|terms| terms.iter().sum()).collect()
+}
+
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/quantizing.md")]
 #[doc = include_str!("../../docs/layers.md")]

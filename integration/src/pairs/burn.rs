@@ -11,7 +11,7 @@ use quantlane::{Activation, LayerOptions, Pool2dOptions, QParams, Quantized, Rop
 use quantlane_burn as ours;
 
 use super::{EPSILON, Op, Output, Pair, ROPE_BASE, Size, params};
-use crate::{Result, noise};
+use crate::{Result, noise, weights};
 
 type Codes = Quantized<Tensor<4, Int>>;
 
@@ -41,7 +41,7 @@ pub fn in_burn(op: Op, size: Size) -> Result<Pair> {
     let row = || Param::from_tensor(floats([width], 1.0, 1));
     let linear = |bias| burn_nn::Linear {
         weight: Param::from_tensor(Tensor::from_data(
-            floats([width, width], size.weight_range(1), 2)
+            bell([width, width], size.weight_range(1))
                 .transpose()
                 .into_data(),
             &device,
@@ -124,7 +124,7 @@ pub fn in_burn(op: Op, size: Size) -> Result<Pair> {
             let mut float = burn_nn::conv::Conv1dConfig::new(width, width, 3)
                 .with_padding(burn_nn::PaddingConfig1d::Same)
                 .init(&device);
-            float.weight = Param::from_tensor(floats([width, width, 3], size.weight_range(3), 2));
+            float.weight = Param::from_tensor(bell([width, width, 3], size.weight_range(3)));
             float.bias = Some(row());
             let layer = ours::QConv1d::from_float(&float)?;
             Pair::new(
@@ -261,6 +261,13 @@ fn activate(x: Tensor<2>, kind: Activation) -> Result<Tensor<2>> {
 fn floats<const D: usize>(shape: [usize; D], range: f32, seed: u64) -> Tensor<D> {
     Tensor::from_data(
         TensorData::new(noise(&shape, range, seed), shape),
+        &Device::flex(),
+    )
+}
+
+fn bell<const D: usize>(shape: [usize; D], range: f32) -> Tensor<D> {
+    Tensor::from_data(
+        TensorData::new(weights(&shape, range, 2), shape),
         &Device::flex(),
     )
 }

@@ -8,7 +8,7 @@ use quantlane::{Activation, LayerOptions, Pool2dOptions, QParams, Quantized, Rop
 use quantlane_candle as ours;
 
 use super::{EPSILON, Op, Output, Pair, ROPE_BASE, Size, params};
-use crate::{Result, noise};
+use crate::{Result, noise, weights};
 
 impl Output for Tensor {
     fn read(&self) -> Result<(Vec<usize>, Vec<f32>)> {
@@ -39,7 +39,7 @@ pub fn in_candle(op: Op, size: Size) -> Result<Pair> {
         floats(&size.matrix(), 1.0, 0)?,
         floats(&size.matrix(), 1.0, 1)?,
     );
-    let weight = floats(&[width, width], size.weight_range(1), 2)?;
+    let weight = bell(&[width, width], size.weight_range(1))?;
     Ok(match op {
         Op::Attention => attention(size, tokens)?,
         Op::CachedAttention => attention(size, 1)?,
@@ -113,7 +113,7 @@ pub fn in_candle(op: Op, size: Size) -> Result<Pair> {
                 ..Default::default()
             };
             let float = candle_nn::Conv1d::new(
-                floats(&[width, width, 3], size.weight_range(3), 2)?,
+                bell(&[width, width, 3], size.weight_range(3))?,
                 Some(y.get(0)?),
                 config,
             );
@@ -256,6 +256,10 @@ fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
 
 fn floats(shape: &[usize], range: f32, seed: u64) -> Result<Tensor> {
     Ok(Tensor::from_vec(noise(shape, range, seed), shape, &Cpu)?)
+}
+
+fn bell(shape: &[usize], range: f32) -> Result<Tensor> {
+    Ok(Tensor::from_vec(weights(shape, range, 2), shape, &Cpu)?)
 }
 
 /// Codes with their channels last, as a layer gives them, and their floats in candle's layout.

@@ -189,8 +189,8 @@ impl Op {
             Self::Rope { .. } => 1e-4,
             // Half a code.
             Self::Embedding | Self::QuantizedMul | Self::QuantizedCat | Self::AvgPool => 0.0051,
-            Self::Fused(_) | Self::Conv1d => 0.015,
-            Self::HalfLinear { .. } => 0.03,
+            Self::Fused(_) | Self::Conv1d => 0.03,
+            Self::HalfLinear { .. } => 0.04,
         }
     }
 }

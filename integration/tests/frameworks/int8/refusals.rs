@@ -4,7 +4,7 @@ use quantlane::ErrorKind::{self, Argument, DType, Gradient, Quantization, Shape}
 use quantlane::{Activation, Conv2dOptions, LayerOptions, Pool2dOptions, QParams};
 
 use super::{Image, Outcome, Spec};
-use crate::host::DType::{F16, F32, F64, I32, U8};
+use crate::host::DType::{F32, F64, I32, U8};
 
 in_both_frameworks!(images: gradients, dtypes, shapes, parameters, residuals);
 

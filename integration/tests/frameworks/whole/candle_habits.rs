@@ -126,8 +126,8 @@ fn layers_made_of_tensors_save_and_load() -> Result<()> {
         let tied = [table.embeddings().clone(), fetch(&vb, "words.weight")?];
         Ok(tied.map(|weight| nn::Linear::new(weight, None)))
     })?;
-    assert_eq!(layers, ["words.tied", "words.tied#2"]);
-    assert_eq!(entries, ["words.tied", "words.tied#2", "words.weight"]);
+    assert_eq!(layers, ["words", "words.tied"]);
+    assert_eq!(entries, ["words.tied", "words.weight"]);
 
     let (_, entries) = round_trip(|vb| {
         nn::embedding(8, 8, vb.pp("shared"))?;
