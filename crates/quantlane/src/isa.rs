@@ -34,6 +34,8 @@ pub enum Isa {
     NeonDotprod,
     /// `NEON-i8mm`: NEON, with 8-bit matrix products.
     NeonI8mm,
+    /// `AVX512-BW`: AVX2, with 512-bit products. Skylake's Xeons have it, and no VNNI.
+    Avx512Bw,
 }
 
 impl Isa {
@@ -43,6 +45,7 @@ impl Isa {
     pub const ALL: &[Self] = &[
         Self::Portable,
         Self::Avx2,
+        Self::Avx512Bw,
         Self::AvxVnni,
         Self::Avx512Vnni,
         Self::Neon,
@@ -74,6 +77,7 @@ impl Isa {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "AVX2",
+            Self::Avx512Bw => "AVX512-BW",
             Self::Avx512Vnni => "AVX512-VNNI",
             Self::AvxVnni => "AVX-VNNI",
             Self::Neon => "NEON",
@@ -88,6 +92,8 @@ impl Isa {
             Self::Portable => Some(AnyTarget::Portable(Portable)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => x86::Haswell::detect().map(AnyTarget::Haswell),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bw => x86::Skylake::detect().map(AnyTarget::Skylake),
             #[cfg(target_arch = "x86_64")]
             Self::AvxVnni => x86::AlderLake::detect().map(AnyTarget::AlderLake),
             #[cfg(target_arch = "x86_64")]

@@ -159,7 +159,7 @@ impl<M: Microkernel> Pass<'_, M> {
     /// Whether the epilogue's registers can hold the sums. Cascade Lake's are half as wide as those
     /// of its products, and with only four units the epilogue itself would not fit beside them.
     const FITS: bool = M::Target::UNITS > 4
-        && M::Target::UNITS * LANES <= 32 * <<M::Target as Target>::S as Simd>::f32s::LEN;
+        && M::ROWS * M::UNITS * LANES < 32 * <<M::Target as Target>::S as Simd>::f32s::LEN;
 
     /// The tallest tile, which does nearly all the work, is compiled for each route. The others
     /// hand their sums over in memory.

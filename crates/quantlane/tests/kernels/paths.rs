@@ -15,6 +15,7 @@ fn tile(isa: Isa) -> &'static str {
     match isa {
         Isa::Portable => "widening",
         Isa::Avx2 => "avx2 grouped",
+        Isa::Avx512Bw => "avx512 grouped",
         Isa::AvxVnni => "vnni 6x16",
         Isa::Avx512Vnni => "vnni 6x64",
         Isa::Neon => "neon",
@@ -32,27 +33,21 @@ fn each_tile_and_grouping() {
     let heavy = |i: usize| if i % depth == 40 { 127 } else { 2 };
     let halves = |i: usize| [60, 30][i % depth / 8 % 2];
     let cases: [(Vec<i8>, &[&str]); 5] = [
-        (vec![32; depth * outputs], &["avx2 grouped", "fours"]),
+        (vec![32; depth * outputs], &["fours"]),
         // Signs that differ from column to column leave negating nothing to cancel.
-        (
-            signed(rng, depth, outputs, halves),
-            &["avx2 grouped", "half fours"],
-        ),
-        (
-            signed(rng, depth, outputs, |_| 64),
-            &["avx2 grouped", "pairs"],
-        ),
-        (
-            signed(rng, depth, outputs, heavy),
-            &["avx2 grouped", "fours", "spills"],
-        ),
-        (Kind::Uniform.weights(rng, outputs, depth), &["widening"]),
+        (signed(rng, depth, outputs, halves), &["half fours"]),
+        (signed(rng, depth, outputs, |_| 64), &["pairs"]),
+        (signed(rng, depth, outputs, heavy), &["fours", "spills"]),
+        (Kind::Uniform.weights(rng, outputs, depth), &[]),
     ];
-    for (weights, on_avx2) in cases {
+    for (weights, groups) in cases {
         let b = View::strided(&weights, 0, &[depth, outputs], &[1, depth as isize]).unwrap();
         for (cx, b) in packed(|cx| PackedMatrix::new(cx, &b, &[])) {
-            let own = [tile(cx.isa())];
-            let expected = if cx.isa() == Isa::Avx2 { on_avx2 } else { &own };
+            let expected = match (tile(cx.isa()), groups) {
+                (tile, _) if !tile.ends_with("grouped") => vec![tile],
+                (_, []) => vec!["widening"],
+                (tile, groups) => [&[tile], groups].concat(),
+            };
             assert_eq!(inspect::matrix_paths(&b), expected, "{cx:?}");
         }
         // Between them these take a tile of every height.
@@ -131,7 +126,9 @@ fn each_convolution_method() {
 fn on(isa: Isa, name: &'static str) -> &'static str {
     match (name, isa) {
         ("winograd", Isa::Portable | Isa::Neon | Isa::NeonDotprod | Isa::NeonI8mm) => "product",
-        ("depthwise quads", Isa::Portable | Isa::Avx2 | Isa::Neon) => "depthwise pairs",
+        ("depthwise quads", Isa::Portable | Isa::Avx2 | Isa::Avx512Bw | Isa::Neon) => {
+            "depthwise pairs"
+        }
         _ => name,
     }
 }

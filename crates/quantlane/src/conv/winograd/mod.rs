@@ -32,6 +32,7 @@ macro_rules! with_target {
     ($any:expr, $target:ident => $body:expr) => {
         match $any {
             AnyTarget::Haswell($target) => $body,
+            AnyTarget::Skylake($target) => $body,
             AnyTarget::AlderLake($target) => $body,
             AnyTarget::CascadeLake($target) => $body,
             AnyTarget::IceLake($target) => $body,

@@ -37,6 +37,8 @@ pub(super) fn pack(
         #[cfg(target_arch = "x86_64")]
         AnyTarget::Haswell(target) => avx2::pack(cx, op, target, b, sums)?,
         #[cfg(target_arch = "x86_64")]
+        AnyTarget::Skylake(target) => avx2::pack(cx, op, target, b, sums)?,
+        #[cfg(target_arch = "x86_64")]
         AnyTarget::AlderLake(target) => with!(vnni::Vnni(target)),
         #[cfg(target_arch = "x86_64")]
         AnyTarget::CascadeLake(target) => with!(vnni::Vnni(target)),

@@ -22,7 +22,7 @@ impl<T: Dot<2>> Tile for Widening<T> {
 impl<T: Dot<2>> Microkernel for Widening<T> {
     type Target = T;
     type Notes = ();
-    const ROWS: usize = T::UNITS - 2;
+    const ROWS: usize = if T::UNITS < 8 { T::UNITS - 2 } else { 6 };
     const UNITS: usize = 1;
 
     #[inline(always)]

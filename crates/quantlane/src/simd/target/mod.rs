@@ -120,6 +120,8 @@ pub(crate) enum AnyTarget {
     #[cfg(target_arch = "x86_64")]
     Haswell(x86::Haswell),
     #[cfg(target_arch = "x86_64")]
+    Skylake(x86::Skylake),
+    #[cfg(target_arch = "x86_64")]
     AlderLake(x86::AlderLake),
     #[cfg(target_arch = "x86_64")]
     CascadeLake(x86::CascadeLake),
@@ -143,6 +145,8 @@ macro_rules! by_depth {
             #[cfg(target_arch = "x86_64")]
             AnyTarget::Haswell($target) => $pairs,
             #[cfg(target_arch = "x86_64")]
+            AnyTarget::Skylake($target) => $pairs,
+            #[cfg(target_arch = "x86_64")]
             AnyTarget::AlderLake($target) => $quads,
             #[cfg(target_arch = "x86_64")]
             AnyTarget::CascadeLake($target) => $quads,
@@ -165,11 +169,12 @@ impl AnyTarget {
         by_depth!(self, target => target.level(), target.level())
     }
 
-    /// The best target that this one includes, of those with no [`Dot<4>`].
+    /// This target if it has no [`Dot<4>`], or else a plain one that it includes.
     pub(crate) fn without_quads(self) -> Self {
         std::cfg_select! {
             target_arch = "x86_64" => {
-                let avx2 = x86::Haswell::detect().filter(|_| !matches!(self, Self::Portable(_)));
+                let has_quads = by_depth!(self, _target => true, false);
+                let avx2 = x86::Haswell::detect().filter(|_| has_quads);
                 avx2.map_or(self, Self::Haswell)
             }
             _ => { Self::Portable(Portable) }

@@ -75,6 +75,12 @@ target! {
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave"
 }
 target! {
+    /// 512-bit products with no VNNI, and AVX2 for everything else.
+    Skylake: Avx2 = as_avx2, zmm, 32,
+    "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave"
+        + "avx512f" + "avx512bw" + "avx512vl"
+}
+target! {
     /// AVX2, with 256-bit VNNI.
     AlderLake: Avx2 = as_avx2, ymm, 8,
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave" + "avxvnni"
@@ -107,11 +113,12 @@ macro_rules! dots {
 
 dots! {
     Haswell, 2: ymm::pairs;
+    Skylake, 2: zmm::pairs;
     AlderLake, 2: ymm::vnni_pairs;
     AlderLake, 4: ymm::vnni_quads;
-    CascadeLake, 2: zmm::pairs;
+    CascadeLake, 2: zmm::vnni_pairs;
     CascadeLake, 4: _mm512_dpbusd_epi32;
-    IceLake, 2: zmm::pairs;
+    IceLake, 2: zmm::vnni_pairs;
     IceLake, 4: _mm512_dpbusd_epi32;
 }
 
@@ -199,8 +206,28 @@ mod zmm {
     }
 
     #[inline]
-    #[target_feature(enable = "avx512vnni")]
+    #[target_feature(enable = "avx512bw")]
     pub fn pairs(mut sums: Unit, a: Unit, weights: Unit) -> Unit {
+        // Not `_`, which has no type: LLVM then misprints the registers from zmm16 on.
+        let _products: Unit;
+        // SAFETY: the instructions are AVX512-BW's, and touch only the named registers.
+        unsafe {
+            asm!(
+                "vpmaddwd {products}, {a}, {weights}",
+                "vpaddd {sums}, {sums}, {products}",
+                sums = inout(zmm_reg) sums,
+                products = out(zmm_reg) _products,
+                a = in(zmm_reg) a,
+                weights = in(zmm_reg) weights,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        sums
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512vnni")]
+    pub fn vnni_pairs(mut sums: Unit, a: Unit, weights: Unit) -> Unit {
         // SAFETY: the instruction is AVX512-VNNI's, and touches only the named registers.
         unsafe {
             asm!(

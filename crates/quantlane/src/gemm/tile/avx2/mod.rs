@@ -1,8 +1,11 @@
-//! The AVX2 tile: `vpmaddubsw`, on weights [grouped](grouping) so that it cannot saturate.
+//! The tile for x86 without VNNI: `vpmaddubsw` at 256 or 512 bits, on weights [grouped](grouping) so
+//! that it cannot saturate.
 
 mod arrange;
 mod grouping;
 mod steps;
+mod ymm;
+mod zmm;
 
 use fearless_simd::prelude::*;
 
@@ -11,18 +14,17 @@ use super::widening::Widening;
 use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::sweep::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
-use crate::simd::target::Target;
-use crate::simd::target::x86::Haswell;
 use crate::simd::{Ints, Level, unroll};
 use crate::view::View;
 use grouping::{CHUNK, CHUNK_BYTES, Grouping};
+use steps::Steps;
 
 /// Packs for this tile, or for [`Widening`] if the weights are too heavy to group, as uniformly
 /// random ones are.
-pub(super) fn pack(
+pub(super) fn pack<T: Steps>(
     cx: &Context,
     op: &'static str,
-    target: Haswell,
+    target: T,
     b: &View<i8>,
     sums: &mut [i32],
 ) -> Result<Box<dyn Packed>> {
@@ -37,10 +39,10 @@ pub(super) fn pack(
 }
 
 #[derive(Clone, Copy)]
-struct Grouped(Haswell);
+struct Grouped<T>(T);
 
-impl Tile for Grouped {
-    const NAME: &str = "avx2 grouped";
+impl<T: Steps> Tile for Grouped<T> {
+    const NAME: &str = T::NAME;
     const STEP: usize = CHUNK;
     const HEIGHT: usize = 4;
 
@@ -69,14 +71,14 @@ impl Tile for Grouped {
     }
 }
 
-impl Microkernel for Grouped {
-    type Target = Haswell;
+impl<T: Steps> Microkernel for Grouped<T> {
+    type Target = T;
     type Notes = Grouping;
-    const ROWS: usize = 4;
+    const ROWS: usize = T::ROWS;
     const UNITS: usize = 1;
 
     #[inline(always)]
-    fn target(self) -> Haswell {
+    fn target(self) -> T {
         self.0
     }
 
@@ -91,12 +93,12 @@ impl Microkernel for Grouped {
         let start = Ints::load_array(self.0.simd(), panel.notes.start);
         unroll!(r < R => sums[r][0] += start);
         let sums = to_units(self.0, sums);
-        // SAFETY: the caller's contract, and the token proves AVX2.
+        // SAFETY: the caller's contract, and the token proves its instructions.
         let sums = unsafe {
             match panel.notes.fours {
-                0 => steps::multiply::<0, R, V>(rows, panel, ahead, sums),
-                1 => steps::multiply::<1, R, V>(rows, panel, ahead, sums),
-                _ => steps::multiply::<2, R, V>(rows, panel, ahead, sums),
+                0 => steps::multiply::<T, 0, R, V>(rows, panel, ahead, sums),
+                1 => steps::multiply::<T, 1, R, V>(rows, panel, ahead, sums),
+                _ => steps::multiply::<T, 2, R, V>(rows, panel, ahead, sums),
             }
         };
         from_units(self.0, sums)
