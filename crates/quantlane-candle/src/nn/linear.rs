@@ -19,7 +19,8 @@ impl Linear {
     /// A layer with `weight`, shaped `[out, in]`. [`Quantizer::build`](crate::Quantizer::build) says
     /// what it is called.
     pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
-        if let (Some(Some(table)), None) = (scope::with(|scope| scope.table(&weight)), &bias) {
+        let table = scope::with(|scope| scope.table(&weight).cloned()).flatten();
+        if let (Some((_, table)), None) = (table, &bias) {
             return Self {
                 handle: table.into(),
             };

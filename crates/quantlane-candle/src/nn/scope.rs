@@ -159,11 +159,13 @@ impl Scope {
         }
     }
 
-    /// The embedding whose table is `weight`.
-    pub(super) fn table(&self, weight: &Tensor) -> Option<Arc<Layer<Builtin>>> {
-        self.tables
-            .get(&weight.id())
-            .map(|(_, layer)| layer.clone())
+    /// The embedding whose table is `weight`. A second fetch of the table counts too: only some
+    /// builders give the same tensor again, and a model must have the same layers from all of them.
+    pub(super) fn table(&self, weight: &Tensor) -> Option<&(String, Arc<Layer<Builtin>>)> {
+        self.tables.get(&weight.id()).or_else(|| {
+            let fetched = self.origins.get(&weight.id())?.strip_suffix(".weight")?;
+            self.tables.values().find(|(name, _)| name == fetched)
+        })
     }
 
     /// Whether `tensor` was fetched as some `X.weight`.
@@ -233,7 +235,7 @@ impl Scope {
     /// were fetched, it is `X`, and they are no longer loose.
     fn claim(&mut self, (weight, bias): &Tensors) -> String {
         let base = |tensor: &Tensor, part| self.origins.get(&tensor.id())?.strip_suffix(part);
-        if let Some((name, _)) = self.tables.get(&weight.id()) {
+        if let Some((name, _)) = self.table(weight) {
             return format!("{name}.tied");
         }
         let Some(name) = base(weight, ".weight") else {

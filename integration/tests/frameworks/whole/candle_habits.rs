@@ -126,16 +126,36 @@ fn layers_made_of_tensors_save_and_load() -> Result<()> {
         let tied = [table.embeddings().clone(), fetch(&vb, "words.weight")?];
         Ok(tied.map(|weight| nn::Linear::new(weight, None)))
     })?;
+    assert_eq!(layers, ["words"]);
+    assert_eq!(entries, ["words.weight"], "fetched again, so in float");
+
+    let (layers, entries) = round_trip(|vb| {
+        let table = nn::embedding(8, 8, vb.pp("words"))?;
+        Ok([None, Some(vb.get(8, "bias")?)]
+            .map(|bias| nn::Linear::new(table.embeddings().clone(), bias)))
+    })?;
+    assert_eq!(layers, ["words", "words.tied"]);
+    assert_eq!(entries, ["bias", "words", "words.tied"]);
+
+    let (layers, entries) = round_trip(|vb| {
+        nn::embedding(8, 8, vb.pp("words"))?;
+        let head = nn::Linear::new(fetch(&vb, "words.weight")?, None);
+        Ok([head.clone(), head])
+    })?;
     assert_eq!(layers, ["words", "words.tied"]);
     assert_eq!(entries, ["words.tied", "words.weight"]);
 
-    let (_, entries) = round_trip(|vb| {
-        nn::embedding(8, 8, vb.pp("shared"))?;
+    let pair = |vb: &VarBuilder| {
         Ok([
             nn::linear_no_bias(8, 8, vb.pp("shared"))?,
             nn::linear(8, 8, vb.pp("other"))?,
         ])
-    })?;
+    };
+    let (_, entries) =
+        round_trip(|vb| nn::embedding(8, 8, vb.pp("shared")).and_then(|_| pair(&vb)))?;
+    assert_eq!(entries, ["other", "shared", "shared#2"]);
+
+    let (_, entries) = round_trip(|vb| fetch(&vb, "shared.weight").and_then(|_| pair(&vb)))?;
     assert_eq!(
         entries,
         ["other", "shared.weight"],
