@@ -37,7 +37,9 @@ fn candle_gives_the_same_bits_from_its_saved_reranker() -> anyhow::Result<()> {
         sandbox.run("--model model --save saved", &[]).status,
         Some(0)
     );
-    let config = Config::load(sandbox.path("model/config.json"))?;
+    let mut config = Config::load(sandbox.path("model/config.json"))?;
+    // The saved table has the positions of both token types.
+    config.max_position_embeddings *= 2;
     let batch = Batch::pack(&[vec![2, 7, 3, 8, 9, 3], vec![2, 6, 3]], &config)?;
     let [in_candle, in_burn] = [candle_models::reranker::open, burn_models::reranker::open]
         .map(|open| open(quantlane::ModelFile::load(sandbox.path("saved"))?, &config)?.run(&batch));

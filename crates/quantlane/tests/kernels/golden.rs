@@ -110,7 +110,7 @@ fn activations_and_rotary_positions() {
                 quantlane::rope(&cx, &View::new(&x, &[5, 96]).unwrap(), &turn, start).unwrap(),
             );
         }
-        assert_eq!(hash.0, 0x1111, "{cx:?}");
+        assert_eq!(hash.0, 0x2c24_c088_7821_3ecc, "{cx:?}");
     }
 }
 
@@ -200,7 +200,10 @@ fn a_language_model_writes_the_same_tokens() {
         for (cx, chunk) in [(cx, 70), (cx, 1), (cx, 9), (cx.with_threads(&Spawning), 70)] {
             assert_eq!(
                 write(&cx, chunk).unwrap(),
-                (vec![], 0x2222),
+                (
+                    vec![291, 122, 100, 288, 188, 294, 77, 229, 220, 205],
+                    0x52d0_7993_649d_3dda
+                ),
                 "{cx:?}, {chunk} at a time"
             );
         }

@@ -84,7 +84,7 @@ fn a_saved_file_stands_alone_and_answers_the_same() {
     fs::write(sandbox.path("saved"), &bytes[..bytes.len() / 2]).unwrap();
     sandbox
         .run("--model saved")
-        .refused("not a ResNet written by --save");
+        .refused("not a ResNet or a ViT written by --save");
 }
 
 #[test]
@@ -182,5 +182,5 @@ fn a_wrong_model_gets_one_line() {
     sandbox.run("--model photos").refused("has no config.json");
     sandbox
         .run("--model model/model.safetensors")
-        .refused("not a ResNet written by --save");
+        .refused("not a ResNet or a ViT written by --save");
 }

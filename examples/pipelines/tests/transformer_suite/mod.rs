@@ -32,7 +32,12 @@ impl Sandbox {
             folder: TempDir::new().unwrap(),
             program,
         };
-        fixtures::write(model, edits, &sandbox.path("model"));
+        let mut edits = edits.clone();
+        if program == crate::EMBED {
+            // The fixture is a reranker. Its encoder embeds, once the config claims no more.
+            edits["config.json"]["architectures"] = json!(["RobertaModel"]);
+        }
+        fixtures::write(model, &edits, &sandbox.path("model"));
         sandbox
     }
 

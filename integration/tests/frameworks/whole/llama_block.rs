@@ -53,6 +53,7 @@ fn feed<T: Output>(chunk: usize, mut step: impl FnMut(&[u32]) -> Result<T>) -> R
 fn in_candle(file: ModelFile, chunk: usize) -> Result<(Vec<f32>, ModelFile)> {
     use quantlane_candle::nn::{self, Module};
 
+    let in_float = file.contains("words.weight");
     let mut quantizer = quantlane_candle::Quantizer::new();
     let (words, before, qkv, attention, out, after, gate_up, gate, down) =
         quantizer.load_file(file.into(), |vb| {
@@ -86,7 +87,9 @@ fn in_candle(file: ModelFile, chunk: usize) -> Result<(Vec<f32>, ModelFile)> {
         let [a, b] = gate_up.forward(&after.forward(&x)?)?;
         Ok(words.project(&down.forward_residual(&gate.forward(&a, &b)?, &x)?)?)
     })?;
-    quantizer.quantize()?;
+    if in_float {
+        quantizer.quantize()?;
+    }
     Ok((logits, quantizer.to_file()?.into()))
 }
 
@@ -105,6 +108,7 @@ struct Llama {
 
 /// As [`in_candle`].
 fn in_burn(file: ModelFile, chunk: usize) -> Result<(Vec<f32>, ModelFile)> {
+    let in_float = file.contains("words.weight");
     let (device, mut quantizer) = (Device::flex(), quantlane_burn::Quantizer::new());
     let linear = |inputs, outputs| {
         nn::LinearConfig::new(inputs, outputs)
@@ -144,7 +148,9 @@ fn in_burn(file: ModelFile, chunk: usize) -> Result<(Vec<f32>, ModelFile)> {
             .words
             .project(net.down.forward_residual(net.gate.forward(a, b)?, x)?)?)
     })?;
-    quantizer.quantize()?;
+    if in_float {
+        quantizer.quantize()?;
+    }
     Ok((logits, quantizer.to_file(&net)?.into()))
 }
 
