@@ -26,15 +26,15 @@ mobile (float[1, 24, 56, 56] x) => (float[1, 75264] y) {
     gate = HardSigmoid <alpha = 0.16666667> (excited)
     gated = Mul(mixed, gate)
     projected = Conv(gated, project_weight, project_bias)
-    sum = Add(projected, x)
-    y = Flatten(sum)
+    joined = Add(projected, x)
+    y = Flatten(joined)
 }"""
 
 
 def in_f32(tensors: Path) -> ModelProto:
     model = parser.parse_model(GRAPH)
     for name, values in load_file(tensors).items():
-        if name != "x":
+        if name != "x" and values.size:
             model.graph.initializer.append(numpy_helper.from_array(values, name.replace(".", "_")))
     return model
 

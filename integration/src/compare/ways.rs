@@ -33,7 +33,7 @@ pub fn burn<T: Clone + 'static, const D: usize, K: Basic>(
     Contender::new(name, move || call(operands.clone()), from_burn)
 }
 
-fn from_burn<const D: usize, K: Basic>(result: BurnTensor<D, K>) -> Result<Answer> {
+pub fn from_burn<const D: usize, K: Basic>(result: BurnTensor<D, K>) -> Result<Answer> {
     Ok(Answer {
         shape: result.dims().to_vec(),
         values: result.into_data().try_into_vec_as()?,

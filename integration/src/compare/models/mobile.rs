@@ -1,4 +1,5 @@
-//! An inverted-residual block. Every side takes f32 with its channels first, and gives the same.
+//! An inverted-residual block. Every side takes f32 with its channels first, and gives f32 in the
+//! layout that it has made.
 
 use anyhow::{Error, Result};
 use burn::tensor::{Device, Tensor, TensorData};
@@ -8,6 +9,7 @@ use quantlane_integration::noise;
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
+use crate::harness::Contender;
 use crate::{graphs, ways};
 
 const SHAPE: [usize; 4] = [1, CHANNELS, 56, 56];
@@ -45,28 +47,23 @@ impl Workload for InvertedResidual {
         use inverted_residual::candle::Block;
         use quantlane_candle::{Quantizer, quantize};
 
-        let x = [candle_core::Tensor::from_vec(
-            input(),
-            &SHAPE,
-            &candle_core::Device::Cpu,
-        )?];
+        let x = candle_core::Tensor::from_vec(input(), &SHAPE, &candle_core::Device::Cpu)?;
         let (mut quantizer, params) = (Quantizer::new(), QParams::u8_spanning(-1.0, 1.0)?);
         let float = Quantizer::new().load_file(checkpoint()?.into(), Block::new)?;
         let block = quantizer.load_file(checkpoint()?.into(), Block::new)?;
         let int8 = move |x: &_| block.forward(&quantize(x, params)?.into());
         // A layer gives codes only where another takes them, which the next block would.
-        quantizer.calibrate(&x, |x| int8(x)?.global_avg_pool2d())?;
+        quantizer.calibrate([&x], |x| int8(x)?.global_avg_pool2d())?;
         quantizer.quantize()?;
+        let flat = |y: candle_core::Tensor| ways::from_candle(y.flatten_from(1)?);
+        let same = x.clone();
         Ok(Ours {
-            int8: ways::candle("quantlane", &x, move |[x]| {
-                Ok(int8(x)?.to_tensor()?.flatten_from(1)?)
-            })?,
-            float: ways::candle("f32", &x, move |[x]| {
-                Ok(float
-                    .forward(&x.clone().into())?
-                    .to_tensor()?
-                    .flatten_from(1)?)
-            })?,
+            int8: Contender::new("quantlane", move || Ok(int8(&x)?.to_tensor()?), flat)?,
+            float: Contender::new(
+                "f32",
+                move || Ok(float.forward(&same.clone().into())?.to_tensor()?),
+                flat,
+            )?,
         })
     }
 
@@ -81,13 +78,15 @@ impl Workload for InvertedResidual {
         let int8 = move |x| block.forward(&quantize(x, params)?.into());
         quantizer.calibrate([x.clone()], |x| int8(x)?.global_avg_pool2d())?;
         quantizer.quantize()?;
+        let flat = |y: Tensor<4>| ways::from_burn(y.flatten::<2>(1, 3));
+        let same = x.clone();
         Ok(Ours {
-            int8: ways::burn("quantlane", &x, move |x| {
-                Ok(int8(x)?.to_tensor()?.flatten::<2>(1, 3))
-            })?,
-            float: ways::burn("f32", &x, move |x| {
-                Ok(float.forward(&x.into())?.to_tensor()?.flatten::<2>(1, 3))
-            })?,
+            int8: Contender::new("quantlane", move || Ok(int8(x.clone())?.to_tensor()?), flat)?,
+            float: Contender::new(
+                "f32",
+                move || Ok(float.forward(&same.clone().into())?.to_tensor()?),
+                flat,
+            )?,
         })
     }
 
