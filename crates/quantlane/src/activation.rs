@@ -106,12 +106,16 @@ fn hard_sigmoid<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
 }
 
 #[inline(always)]
-pub(crate) fn hard_swish<S: Simd, const V: usize>(
-    simd: S,
-    mut x: [Floats<S>; V],
-) -> [Floats<S>; V] {
+fn hard_swish<S: Simd, const V: usize>(simd: S, mut x: [Floats<S>; V]) -> [Floats<S>; V] {
     // A NaN comes through the other factor, whatever `max` makes of it.
     across!(v < V => x[v] = x[v].max(-3.0) * hard_sigmoid(simd, x[v]));
+    x
+}
+
+/// [`hard_swish`] for finite values, which need no blends.
+#[inline(always)]
+pub(crate) fn finite_hard_swish<S: Simd, const V: usize>(mut x: [Floats<S>; V]) -> [Floats<S>; V] {
+    across!(v < V => x[v] *= ((x[v] + 3.0).max(0.0) * (1.0 / 6.0)).min(1.0));
     x
 }
 

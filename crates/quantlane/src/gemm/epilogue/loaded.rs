@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::route::{self, GENERAL, Route};
 use super::{Epilogue, Merge, Requantizer};
-use crate::activation::{gelu, hard_swish};
+use crate::activation::{finite_hard_swish, gelu};
 use crate::input::Coding;
 use crate::simd::{
     Byte, Codes, Floats, Ints, LANES, across, four, load, partial, prefetch, round_to_i32, unroll,
@@ -178,7 +178,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
             } else if const { ROUTE == route::FLOATS_THROUGH_GELU } {
                 unroll!(r < R => x[r] = gelu(simd, x[r]));
             } else if const { ROUTE == route::CODES_THROUGH_HARD_SWISH } {
-                unroll!(r < R => x[r] = hard_swish(simd, x[r]));
+                unroll!(r < R => x[r] = finite_hard_swish(x[r]));
             }
             if const { Self::TAME_CODES }
                 && let Some(Requantizer {
