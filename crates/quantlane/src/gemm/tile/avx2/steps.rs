@@ -21,11 +21,16 @@ pub(in crate::gemm::tile) trait Steps:
     const NAME: &str;
     const ROWS: usize;
 
-    /// Adds four activations times four weights to each of 16 sums.
+    /// Adds four activations times four weights to each of 16 sums. They are quad `Q` of chunk `ROW`
+    /// from `quads` on: as constants, those cost no instruction for the address.
     ///
     /// # Safety
-    /// The CPU must have the target, and `quad` must start four readable bytes.
-    unsafe fn one_quad(sums: &mut Self::Unit, quad: *const u8, weights: Self::Unit);
+    /// The CPU must have the target, and that quad must be readable.
+    unsafe fn one_quad<const ROW: usize, const Q: usize>(
+        sums: &mut Self::Unit,
+        quads: *const i32,
+        weights: Self::Unit,
+    );
 
     /// The same for quads `Q` and `Q + 1` of every row, with their products added in i16 first.
     ///
@@ -74,10 +79,8 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
                     if const { FOURS > $quad / 2 % 2 } {
                         T::two_quads::<R, V, $quad>(&mut sums, quads, weights);
                     } else {
-                        unroll!(i < 2 => {
-                            let weights = weights.add(($quad + i) * QUAD).cast::<T::Unit>().read_unaligned();
-                            unroll!(r < R => T::one_quad(&mut sums[r][0], quads.add(r * CHUNK / 4 + $quad + i).cast(), weights));
-                        });
+                        quad_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
+                        quad_of_each_row::<T, R, V, { $quad + 1 }>(&mut sums, quads, weights);
                     }
                 )+};
             }
@@ -88,10 +91,33 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
                 spill.row as usize,
                 spill.weights.as_ptr().cast::<T::Unit>().read_unaligned(),
             );
-            unroll!(r < R => T::one_quad(&mut sums[r][0], rows[r].add(row), weights));
+            unroll!(r < R => T::one_quad::<0, 0>(&mut sums[r][0], rows[r].add(row).cast(), weights));
         }
     }
     sums
+}
+
+/// # Safety
+/// As [`Steps::two_quads`].
+#[inline(always)]
+unsafe fn quad_of_each_row<T: Steps, const R: usize, const V: usize, const Q: usize>(
+    sums: &mut [[T::Unit; V]; R],
+    quads: *const i32,
+    weights: *const u8,
+) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let weights = weights.add(Q * QUAD).cast::<T::Unit>().read_unaligned();
+        macro_rules! rows {
+            ($($row:literal)+) => {$(
+                if let Some(row) = sums.get_mut($row) {
+                    T::one_quad::<$row, Q>(&mut row[0], quads, weights);
+                }
+            )+};
+        }
+        const { assert!(R <= 6) };
+        rows!(0 1 2 3 4 5);
+    }
 }
 
 /// A chunk of each row, in the order and with the signs of the panel's.

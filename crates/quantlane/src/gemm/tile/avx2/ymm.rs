@@ -13,12 +13,16 @@ impl Steps for Haswell {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn one_quad(sums: &mut [__m256i; 2], quad: *const u8, weights: [__m256i; 2]) {
+    unsafe fn one_quad<const ROW: usize, const Q: usize>(
+        sums: &mut [__m256i; 2],
+        quads: *const i32,
+        weights: [__m256i; 2],
+    ) {
         let [left, right] = sums;
         // SAFETY: the instructions are AVX2's, and touch only the named registers and the quad.
         unsafe {
             asm!(
-                "vpbroadcastd {y}, [{quad}]",
+                "vpbroadcastd {y}, [{quads} + {quad}]",
                 "vpmaddubsw {x}, {y}, {w0}",
                 "vpmaddubsw {y}, {y}, {w1}",
                 "vpmaddwd {x}, {x}, {ones}",
@@ -29,7 +33,8 @@ impl Steps for Haswell {
                 right = inout(ymm_reg) *right,
                 x = out(ymm_reg) _,
                 y = out(ymm_reg) _,
-                quad = in(reg) quad,
+                quads = in(reg) quads,
+                quad = const ROW * CHUNK + 4 * Q,
                 w0 = in(ymm_reg) weights[0],
                 w1 = in(ymm_reg) weights[1],
                 ones = in(ymm_reg) _mm256_set1_epi16(1),

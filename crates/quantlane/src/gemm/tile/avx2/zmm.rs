@@ -15,18 +15,23 @@ impl Steps for Skylake {
 
     #[inline]
     #[target_feature(enable = "avx512bw")]
-    unsafe fn one_quad(sums: &mut __m512i, quad: *const u8, weights: __m512i) {
+    unsafe fn one_quad<const ROW: usize, const Q: usize>(
+        sums: &mut __m512i,
+        quads: *const i32,
+        weights: __m512i,
+    ) {
         let _x: __m512i;
         // SAFETY: the instructions are AVX512-BW's, and touch only the named registers and the quad.
         unsafe {
             asm!(
-                "vpbroadcastd {x}, [{quad}]",
+                "vpbroadcastd {x}, [{quads} + {quad}]",
                 "vpmaddubsw {x}, {x}, {weights}",
                 "vpmaddwd {x}, {x}, {ones}",
                 "vpaddd {sums}, {sums}, {x}",
                 sums = inout(zmm_reg) *sums,
                 x = out(zmm_reg) _x,
-                quad = in(reg) quad,
+                quads = in(reg) quads,
+                quad = const ROW * CHUNK + 4 * Q,
                 weights = in(zmm_reg) weights,
                 ones = in(zmm_reg) _mm512_set1_epi16(1),
                 options(readonly, nostack, preserves_flags),
