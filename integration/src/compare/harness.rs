@@ -153,7 +153,7 @@ impl Field {
             reference.check_float(self.tolerance)?;
             return self.contenders().try_for_each(|contender| {
                 reference
-                    .check(contender.answer()?)
+                    .check(contender.answer()?, std::ptr::eq(contender, &self.ours))
                     .with_context(|| format!("{:?} strays from f32", contender.way))
             });
         }

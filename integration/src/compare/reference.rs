@@ -18,7 +18,7 @@ pub struct Reference {
     pub float: Answer,
     /// The least cosine between a contender's answer and the expected one.
     pub min_cosine: f64,
-    /// Whether the answers are logits, so that a contender must also pick the expected class, or
+    /// Whether the answers are logits, so that we must also pick the expected class, or
     /// one that nearly ties with it.
     pub classifies: bool,
 }
@@ -39,7 +39,8 @@ impl Reference {
             .context("our f32 model disagrees with the reference")
     }
 
-    pub fn check(&self, answer: &Answer) -> Result<()> {
+    /// A peer may pick another class, as one whose sums saturate does. Its error is reported.
+    pub fn check(&self, answer: &Answer, ours: bool) -> Result<()> {
         let shape = &self.expected.shape;
         ensure!(
             answer.shape == *shape,
@@ -52,7 +53,7 @@ impl Reference {
                 cosine >= least,
                 "the cosine of item {item} is {cosine}, under {least}"
             );
-            if self.classifies {
+            if self.classifies && ours {
                 let (class, first) = (best(values), best(expected));
                 ensure!(
                     expected[first] - expected[class] < NEAR_TIE,
