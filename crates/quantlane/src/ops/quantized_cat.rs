@@ -9,7 +9,7 @@ use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Order, per_axis};
 use crate::quantized::{QParams, Quantized};
-use crate::simd::{Block, Byte, Divisor, Elementwise, four, round_to_i32};
+use crate::simd::{Block, Byte, Elementwise, four};
 use crate::strided::{self, Io};
 use crate::view::{View, ViewMut};
 
@@ -84,7 +84,7 @@ pub fn quantized_cat(
                 cx,
                 OP,
                 Order::RowMajor,
-                Requantize::new(*params, output),
+                Requantize(*params, output),
             )?;
         }
         start += codes.shape()[dim];
@@ -93,20 +93,7 @@ pub fn quantized_cat(
 }
 
 #[derive(Clone, Copy)]
-struct Requantize {
-    from: QParams,
-    to: QParams,
-    /// Unless a scale is extreme.
-    divisor: Option<Divisor>,
-}
-
-impl Requantize {
-    fn new(from: QParams, to: QParams) -> Self {
-        let tame = 255.0 * from.scale() / to.scale() < Divisor::LIMIT;
-        let divisor = Divisor::new(to.scale()).filter(|_| tame);
-        Self { from, to, divisor }
-    }
-}
+struct Requantize(QParams, QParams);
 
 impl Elementwise for Requantize {
     type A = u8;
@@ -115,17 +102,11 @@ impl Elementwise for Requantize {
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, x: &Block<u8>, _: &Block<()>) -> Block<u8> {
-        let Self { from, to, divisor } = self;
-        let values =
-            four!(|i| (u8::deal_f32(simd, x, i) - from.zero_point() as f32) * from.scale());
-        let steps = match divisor {
-            Some(divisor) => {
-                let quotients = divisor.divide(values);
-                four!(|i| round_to_i32(simd, quotients[i]))
-            }
-            None => four!(|i| u8::round(simd, values[i] / to.scale())),
-        };
-        let codes = four!(|i| steps[i] + to.zero_point());
+        let Self(from, to) = self;
+        let codes = four!(|i| {
+            let values = (u8::deal_f32(simd, x, i) - from.zero_point() as f32) * from.scale();
+            u8::round(simd, values / to.scale()) + to.zero_point()
+        });
         u8::block(u8::saturate_dealt(simd, codes))
     }
 }
