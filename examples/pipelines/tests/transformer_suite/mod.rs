@@ -5,6 +5,7 @@
 #[expect(dead_code, reason = "each suite uses a part")]
 #[path = "../fixtures/mod.rs"]
 pub mod fixtures;
+mod released;
 mod rerank;
 mod roberta;
 mod vit;
@@ -33,7 +34,7 @@ impl Sandbox {
             program,
         };
         let mut edits = edits.clone();
-        if program == crate::EMBED {
+        if (program, model) == (crate::EMBED, "roberta") {
             // The fixture is a reranker. Its encoder embeds, once the config claims no more.
             edits["config.json"]["architectures"] = json!(["RobertaModel"]);
         }
