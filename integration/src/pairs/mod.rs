@@ -189,8 +189,10 @@ impl Op {
             Self::Rope { .. } => 1e-4,
             // Half a code.
             Self::Embedding | Self::QuantizedMul | Self::QuantizedCat | Self::AvgPool => 0.0051,
-            Self::Fused(_) | Self::Conv1d => 0.03,
-            Self::HalfLinear { .. } => 0.04,
+            Self::Fused(_) => 0.015,
+            // The benchmark's size reaches 0.0156.
+            Self::Conv1d => 0.016,
+            Self::HalfLinear { .. } => 0.03,
         }
     }
 }
