@@ -20,6 +20,8 @@ pub(in crate::gemm::tile) trait Steps:
 {
     const NAME: &str;
     const ROWS: usize;
+    /// As much of two quads' weights as there are registers for. Any bytes are one.
+    type Held: Copy;
 
     /// Adds four activations times four weights to each of 16 sums. They are quad `Q` of chunk `ROW`
     /// from `quads` on: as constants, those cost no instruction for the address.
@@ -32,13 +34,15 @@ pub(in crate::gemm::tile) trait Steps:
         weights: Self::Unit,
     );
 
-    /// The same for quads `Q` and `Q + 1` of every row, with their products added in i16 first.
+    /// The same for quads `Q` and `Q + 1`, with their products added in i16 first.
     ///
     /// # Safety
-    /// The CPU must have the target. `quads` must hold a chunk of each row, and `weights` a chunk's.
-    unsafe fn two_quads<const R: usize, const V: usize, const Q: usize>(
-        sums: &mut [[Self::Unit; V]; R],
+    /// As `one_quad`, for both quads. `weights` must hold a chunk's, of which `held` is the start of
+    /// these two quads.
+    unsafe fn two_quads<const ROW: usize, const Q: usize>(
+        sums: &mut Self::Unit,
         quads: *const i32,
+        held: Self::Held,
         weights: *const u8,
     );
 }
@@ -77,7 +81,7 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
             macro_rules! steps {
                 ($($quad:literal)+) => {$(
                     if const { FOURS > $quad / 2 % 2 } {
-                        T::two_quads::<R, V, $quad>(&mut sums, quads, weights);
+                        two_quads_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
                     } else {
                         quad_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
                         quad_of_each_row::<T, R, V, { $quad + 1 }>(&mut sums, quads, weights);
@@ -97,8 +101,22 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
     sums
 }
 
+/// Runs `$step` on each row's unit of `$sums`, with the row's index as the constant `$row`.
+macro_rules! each_row {
+    ($sums:ident, |$unit:ident, $row:ident| $step:expr) => {{
+        const { assert!(R <= 6) };
+        each_row!([0 1 2 3 4 5] $sums, |$unit, $row| $step);
+    }};
+    ([$($index:literal)+] $sums:ident, |$unit:ident, $row:ident| $step:expr) => {$(
+        if let Some($unit) = $sums.get_mut($index).map(|units| &mut units[0]) {
+            const $row: usize = $index;
+            $step;
+        }
+    )+};
+}
+
 /// # Safety
-/// As [`Steps::two_quads`].
+/// The CPU must have the target. `quads` must hold a chunk of each row, and `weights` a chunk's.
 #[inline(always)]
 unsafe fn quad_of_each_row<T: Steps, const R: usize, const V: usize, const Q: usize>(
     sums: &mut [[T::Unit; V]; R],
@@ -107,16 +125,26 @@ unsafe fn quad_of_each_row<T: Steps, const R: usize, const V: usize, const Q: us
 ) {
     // SAFETY: the caller's contract.
     unsafe {
-        let weights = weights.add(Q * QUAD).cast::<T::Unit>().read_unaligned();
-        macro_rules! rows {
-            ($($row:literal)+) => {$(
-                if let Some(row) = sums.get_mut($row) {
-                    T::one_quad::<$row, Q>(&mut row[0], quads, weights);
-                }
-            )+};
-        }
-        const { assert!(R <= 6) };
-        rows!(0 1 2 3 4 5);
+        let held = weights.add(Q * QUAD).cast::<T::Unit>().read_unaligned();
+        each_row!(sums, |unit, ROW| T::one_quad::<ROW, Q>(unit, quads, held));
+    }
+}
+
+/// # Safety
+/// As [`quad_of_each_row`].
+#[inline(always)]
+unsafe fn two_quads_of_each_row<T: Steps, const R: usize, const V: usize, const Q: usize>(
+    sums: &mut [[T::Unit; V]; R],
+    quads: *const i32,
+    weights: *const u8,
+) {
+    const { assert!(size_of::<T::Held>() <= 2 * QUAD) };
+    // SAFETY: the caller's contract, and `held` lies within the two quads.
+    unsafe {
+        let held = weights.add(Q * QUAD).cast::<T::Held>().read_unaligned();
+        each_row!(sums, |unit, ROW| T::two_quads::<ROW, Q>(
+            unit, quads, held, weights
+        ));
     }
 }
 

@@ -10,6 +10,8 @@ use crate::simd::target::x86::Haswell;
 impl Steps for Haswell {
     const NAME: &str = "avx2 grouped";
     const ROWS: usize = 4;
+    /// There is no register left for the fourth.
+    type Held = [__m256i; 3];
 
     #[inline]
     #[target_feature(enable = "avx2")]
@@ -45,56 +47,44 @@ impl Steps for Haswell {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn two_quads<const R: usize, const V: usize, const Q: usize>(
-        sums: &mut [[[__m256i; 2]; V]; R],
+    unsafe fn two_quads<const ROW: usize, const Q: usize>(
+        sums: &mut [__m256i; 2],
         quads: *const i32,
+        [w0, w1, w2]: Self::Held,
         weights: *const u8,
     ) {
-        // SAFETY: the chunk has these quads. The instructions are AVX2's, and touch only the named
-        // registers and those quads.
+        let [left, right] = sums;
+        // SAFETY: the instructions are AVX2's, and touch only the named registers and the quads.
         unsafe {
-            // There is no register left for the fourth.
-            let [w0, w1, w2] = weights
-                .add(Q * QUAD)
-                .cast::<[__m256i; 3]>()
-                .read_unaligned();
-            macro_rules! rows {
-                ($($row:literal)+) => {$(
-                    if let Some([left, right]) = sums.get_mut($row).map(|row| &mut row[0]) {
-                        asm!(
-                            "vpbroadcastd {y}, [{quads} + {quad}]",
-                            "vpbroadcastd {v}, [{quads} + {quad} + 4]",
-                            "vpmaddubsw {x}, {y}, {w0}",
-                            "vpmaddubsw {u}, {v}, {w2}",
-                            "vpmaddubsw {y}, {y}, {w1}",
-                            "vpmaddubsw {v}, {v}, [{weights} + {w3}]",
-                            "vpaddw {x}, {x}, {u}",
-                            "vpaddw {y}, {y}, {v}",
-                            "vpmaddwd {x}, {x}, {ones}",
-                            "vpmaddwd {y}, {y}, {ones}",
-                            "vpaddd {left}, {left}, {x}",
-                            "vpaddd {right}, {right}, {y}",
-                            left = inout(ymm_reg) *left,
-                            right = inout(ymm_reg) *right,
-                            x = out(ymm_reg) _,
-                            y = out(ymm_reg) _,
-                            u = out(ymm_reg) _,
-                            v = out(ymm_reg) _,
-                            quads = in(reg) quads,
-                            quad = const $row * CHUNK + 4 * Q,
-                            weights = in(reg) weights,
-                            w0 = in(ymm_reg) w0,
-                            w1 = in(ymm_reg) w1,
-                            w2 = in(ymm_reg) w2,
-                            w3 = const Q * QUAD + 96,
-                            ones = in(ymm_reg) _mm256_set1_epi16(1),
-                            options(readonly, nostack, preserves_flags),
-                        );
-                    }
-                )+};
-            }
-            const { assert!(R <= 6) };
-            rows!(0 1 2 3 4 5);
+            asm!(
+                "vpbroadcastd {y}, [{quads} + {quad}]",
+                "vpbroadcastd {v}, [{quads} + {quad} + 4]",
+                "vpmaddubsw {x}, {y}, {w0}",
+                "vpmaddubsw {u}, {v}, {w2}",
+                "vpmaddubsw {y}, {y}, {w1}",
+                "vpmaddubsw {v}, {v}, [{weights} + {w3}]",
+                "vpaddw {x}, {x}, {u}",
+                "vpaddw {y}, {y}, {v}",
+                "vpmaddwd {x}, {x}, {ones}",
+                "vpmaddwd {y}, {y}, {ones}",
+                "vpaddd {left}, {left}, {x}",
+                "vpaddd {right}, {right}, {y}",
+                left = inout(ymm_reg) *left,
+                right = inout(ymm_reg) *right,
+                x = out(ymm_reg) _,
+                y = out(ymm_reg) _,
+                u = out(ymm_reg) _,
+                v = out(ymm_reg) _,
+                quads = in(reg) quads,
+                quad = const ROW * CHUNK + 4 * Q,
+                weights = in(reg) weights,
+                w0 = in(ymm_reg) w0,
+                w1 = in(ymm_reg) w1,
+                w2 = in(ymm_reg) w2,
+                w3 = const Q * QUAD + 96,
+                ones = in(ymm_reg) _mm256_set1_epi16(1),
+                options(readonly, nostack, preserves_flags),
+            );
         }
     }
 }

@@ -6,12 +6,13 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::grouping::CHUNK;
-use super::steps::{QUAD, Steps};
+use super::steps::Steps;
 use crate::simd::target::x86::Skylake;
 
 impl Steps for Skylake {
     const NAME: &str = "avx512 grouped";
     const ROWS: usize = 6;
+    type Held = [__m512i; 2];
 
     #[inline]
     #[target_feature(enable = "avx512bw")]
@@ -41,45 +42,33 @@ impl Steps for Skylake {
 
     #[inline]
     #[target_feature(enable = "avx512bw")]
-    unsafe fn two_quads<const R: usize, const V: usize, const Q: usize>(
-        sums: &mut [[__m512i; V]; R],
+    unsafe fn two_quads<const ROW: usize, const Q: usize>(
+        sums: &mut __m512i,
         quads: *const i32,
-        weights: *const u8,
+        [w0, w1]: Self::Held,
+        _: *const u8,
     ) {
-        // SAFETY: the chunk has these quads. The instructions are AVX512-BW's, and touch only the
-        // named registers and those quads.
+        let (_x, _y): (__m512i, __m512i);
+        // SAFETY: the instructions are AVX512-BW's, and touch only the named registers and the quads.
         unsafe {
-            let [w0, w1] = weights
-                .add(Q * QUAD)
-                .cast::<[__m512i; 2]>()
-                .read_unaligned();
-            macro_rules! rows {
-                ($($row:literal)+) => {$(
-                    if let Some(row) = sums.get_mut($row) {
-                        let (_x, _y): (__m512i, __m512i);
-                        asm!(
-                            "vpbroadcastd {x}, [{quads} + {quad}]",
-                            "vpbroadcastd {y}, [{quads} + {quad} + 4]",
-                            "vpmaddubsw {x}, {x}, {w0}",
-                            "vpmaddubsw {y}, {y}, {w1}",
-                            "vpaddw {x}, {x}, {y}",
-                            "vpmaddwd {x}, {x}, {ones}",
-                            "vpaddd {sums}, {sums}, {x}",
-                            sums = inout(zmm_reg) row[0],
-                            x = out(zmm_reg) _x,
-                            y = out(zmm_reg) _y,
-                            quads = in(reg) quads,
-                            quad = const $row * CHUNK + 4 * Q,
-                            w0 = in(zmm_reg) w0,
-                            w1 = in(zmm_reg) w1,
-                            ones = in(zmm_reg) _mm512_set1_epi16(1),
-                            options(readonly, nostack, preserves_flags),
-                        );
-                    }
-                )+};
-            }
-            const { assert!(R <= 6) };
-            rows!(0 1 2 3 4 5);
+            asm!(
+                "vpbroadcastd {x}, [{quads} + {quad}]",
+                "vpbroadcastd {y}, [{quads} + {quad} + 4]",
+                "vpmaddubsw {x}, {x}, {w0}",
+                "vpmaddubsw {y}, {y}, {w1}",
+                "vpaddw {x}, {x}, {y}",
+                "vpmaddwd {x}, {x}, {ones}",
+                "vpaddd {sums}, {sums}, {x}",
+                sums = inout(zmm_reg) *sums,
+                x = out(zmm_reg) _x,
+                y = out(zmm_reg) _y,
+                quads = in(reg) quads,
+                quad = const ROW * CHUNK + 4 * Q,
+                w0 = in(zmm_reg) w0,
+                w1 = in(zmm_reg) w1,
+                ones = in(zmm_reg) _mm512_set1_epi16(1),
+                options(readonly, nostack, preserves_flags),
+            );
         }
     }
 }
