@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::sweep;
 use crate::simd::LANES;
-use crate::simd::target::{AnyTarget, Dot};
+use crate::simd::target::{AnyTarget, Dot, by_depth};
 use block::Filters;
 use transform::{HEAVIEST, POINTS, SIDE};
 
@@ -25,20 +25,6 @@ const MAX_FILTERS: usize = 256 * 256;
 pub(super) struct Winograd {
     target: AnyTarget,
     filters: Filters,
-}
-
-/// Evaluates `$body` with `$target` as the token in `$any`, which is one that this method suits.
-macro_rules! with_target {
-    ($any:expr, $target:ident => $body:expr) => {
-        match $any {
-            AnyTarget::Haswell($target) => $body,
-            AnyTarget::Skylake($target) => $body,
-            AnyTarget::AlderLake($target) => $body,
-            AnyTarget::CascadeLake($target) => $body,
-            AnyTarget::IceLake($target) => $body,
-            AnyTarget::Portable(_) => unreachable!("`suits` refuses it"),
-        }
-    };
 }
 
 impl Winograd {
@@ -60,7 +46,7 @@ impl Winograd {
                 .sum::<u32>()
                 < HEAVIEST
         };
-        !matches!(cx.target(), AnyTarget::Portable(_))
+        units(cx.target()) > 0
             && (height, width) == (3, 3)
             && plain
             && sized
@@ -82,10 +68,9 @@ impl Winograd {
             panels: reserved(op, padded / LANES)?,
             inputs,
         };
-        filters.panels.extend(sweep::panels(
-            outputs,
-            with_target!(cx.target(), target => units(target)),
-        ));
+        filters
+            .panels
+            .extend(sweep::panels(outputs, units(cx.target())));
         for (sum, filter) in filters.sums.iter_mut().zip(weights.chunks(9 * inputs)) {
             *sum = filter.iter().map(|&weight| i32::from(weight)).sum();
         }
@@ -171,12 +156,37 @@ impl Winograd {
     /// As [`Job`] says.
     pub(super) unsafe fn run(&self, cx: &Context, op: &'static str, job: &Job) -> Result<()> {
         // SAFETY: the caller's contract, and the panels are no wider than this target's.
-        with_target!(self.target, target => unsafe { block::run(target, cx, op, &self.filters, job) })
+        unsafe {
+            by_depth!(self.target, target =>
+                self.run_on(target, cx, op, job), self.run_on(target, cx, op, job))
+        }
+    }
+
+    /// # Safety
+    /// As [`block::run`].
+    #[inline(always)]
+    unsafe fn run_on<T: Dot<2>>(
+        &self,
+        target: T,
+        cx: &Context,
+        op: &'static str,
+        job: &Job,
+    ) -> Result<()> {
+        if const { block::units::<T>() > 0 } {
+            // SAFETY: the caller's contract.
+            unsafe { block::run(target, cx, op, &self.filters, job) }
+        } else {
+            unreachable!("`suits` refuses a target with so few registers")
+        }
     }
 }
 
-fn units<T: Dot<2>>(_: T) -> usize {
-    block::units::<T>()
+/// The units of a panel, which is none if the target has too few registers for this method.
+fn units(any: AnyTarget) -> usize {
+    fn of<T: Dot<2>>(_: T) -> usize {
+        block::units::<T>()
+    }
+    by_depth!(any, target => of(target), of(target))
 }
 
 /// Where a transformed weight lies in its panel.
