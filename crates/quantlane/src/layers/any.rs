@@ -1,4 +1,4 @@
-//! Either quantized layer on either kind of input, so that an adapter runs them all one way.
+//! Any quantized layer on either kind of input, so that an adapter runs them all one way.
 
 use super::conv2d::QConv2d;
 use super::input::Either;

@@ -67,7 +67,7 @@ impl QConv1d {
 
     /// As [`QConv2d::forward`].
     pub fn forward(&self, cx: &Context, x: &impl LayerInput) -> Result<Array<f32>> {
-        row_major(cx, self.0.floats(cx, &image(x.either())?, None)?)
+        self.to_floats(cx, x.either(), None)
     }
 
     /// As [`QConv2d::forward_quantized`].
@@ -76,8 +76,7 @@ impl QConv1d {
         cx: &Context,
         x: &impl LayerInput,
     ) -> Result<Quantized<Array<u8>>> {
-        let codes = row_major(cx, self.0.codes(cx, &image(x.either())?, None)?)?;
-        Ok(self.with_output_params(codes))
+        self.to_codes(cx, x.either(), None)
     }
 
     /// As [`QConv2d::forward_residual`].
@@ -87,11 +86,7 @@ impl QConv1d {
         x: &impl LayerInput,
         residual: &impl LayerInput,
     ) -> Result<Array<f32>> {
-        row_major(
-            cx,
-            self.0
-                .floats(cx, &image(x.either())?, Some(&image(residual.either())?))?,
-        )
+        self.to_floats(cx, x.either(), Some(residual.either()))
     }
 
     /// As [`QConv2d::forward_residual_quantized`].
@@ -101,10 +96,23 @@ impl QConv1d {
         x: &impl LayerInput,
         residual: &impl LayerInput,
     ) -> Result<Quantized<Array<u8>>> {
-        let codes = self
-            .0
-            .codes(cx, &image(x.either())?, Some(&image(residual.either())?))?;
-        Ok(self.with_output_params(row_major(cx, codes)?))
+        self.to_codes(cx, x.either(), Some(residual.either()))
+    }
+
+    fn to_floats(&self, cx: &Context, x: Either, residual: Option<Either>) -> Result<Array<f32>> {
+        let (x, residual) = (image(x)?, residual.map(image).transpose()?);
+        row_major(cx, self.0.floats(cx, &x, residual.as_ref())?)
+    }
+
+    fn to_codes(
+        &self,
+        cx: &Context,
+        x: Either,
+        residual: Option<Either>,
+    ) -> Result<Quantized<Array<u8>>> {
+        let (x, residual) = (image(x)?, residual.map(image).transpose()?);
+        let codes = row_major(cx, self.0.codes(cx, &x, residual.as_ref())?)?;
+        Ok(self.with_output_params(codes))
     }
 
     /// The options in use.
@@ -153,13 +161,7 @@ impl AnyLayer for QConv1d {
         x: &FloatsOrCodes,
         residual: Option<&FloatsOrCodes>,
     ) -> Result<Array<f32>> {
-        let residual = residual
-            .map(|residual| image(residual.either()))
-            .transpose()?;
-        row_major(
-            cx,
-            self.0.floats(cx, &image(x.either())?, residual.as_ref())?,
-        )
+        self.to_floats(cx, x.either(), residual.map(FloatsOrCodes::either))
     }
 
     fn codes(
@@ -168,13 +170,8 @@ impl AnyLayer for QConv1d {
         x: &FloatsOrCodes,
         residual: Option<&FloatsOrCodes>,
     ) -> Result<Array<u8>> {
-        let residual = residual
-            .map(|residual| image(residual.either()))
-            .transpose()?;
-        row_major(
-            cx,
-            self.0.codes(cx, &image(x.either())?, residual.as_ref())?,
-        )
+        let y = self.to_codes(cx, x.either(), residual.map(FloatsOrCodes::either));
+        y.map(Quantized::into_codes)
     }
 
     fn joined(
