@@ -2,9 +2,45 @@
 
 #![no_main]
 
-use quantlane::{Context, ErrorKind, ModelFile};
+use std::sync::LazyLock;
 
-const VALID: &[u8] = include_bytes!("../../tests/files/version1.safetensors");
+use quantlane::{
+    Activation, Context, Conv1dOptions, ErrorKind, LayerNorm, LayerOptions, ModelFile, QConv1d,
+    QLinear, QWeights, Result, RmsNorm, View, WeightMethod,
+};
+
+/// The format's first entries, without a checksum and with one.
+const PLAIN: &[u8] = include_bytes!("../../tests/files/version1.safetensors");
+const SUMMED: &[u8] = include_bytes!("../../tests/files/version1-checksum.safetensors");
+
+/// What those lack, and no checksum, at which every edit would stop.
+static LATER: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut bytes = later_entries().unwrap().to_bytes().unwrap();
+    let key = b"quantlane.checksum";
+    let at = bytes.windows(key.len()).position(|window| window == key);
+    bytes[at.unwrap()] = b'_';
+    ModelFile::from_bytes(&bytes).unwrap();
+    bytes
+});
+
+fn later_entries() -> Result<ModelFile> {
+    let (cx, mut file) = (Context::new()?, ModelFile::new());
+    let values = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let (matrix, vector) = (View::new(&values, &[2, 3])?, View::from(&values[..3]));
+    for (name, method) in [
+        ("rotated", WeightMethod::Rotated),
+        ("smoothed", WeightMethod::Smoothed(&values[..3])),
+    ] {
+        let layer = QLinear::new(&cx, &QWeights::from_float_by(&cx, &matrix, None, method)?)?;
+        let options = LayerOptions::new().with_activation(Activation::HardSwish);
+        file.insert_linear(name, &layer.with_options(options)?)?;
+    }
+    let filters = QWeights::new(vec![1, 2, 3, 4, 5, 6], &[1, 2, 3], &[1.0], None)?;
+    file.insert_conv1d("conv", &QConv1d::new(&cx, &filters, Conv1dOptions::new())?)?;
+    file.insert_layer_norm("norm", &LayerNorm::new(&cx, &vector, None, 1e-5)?)?;
+    file.insert_rms_norm("rms", &RmsNorm::new(&cx, &vector, 1e-5)?)?;
+    Ok(file)
+}
 
 /// Random bytes seldom get past the JSON, so most inputs are edits of a valid file.
 #[derive(Debug, arbitrary::Arbitrary)]
@@ -17,8 +53,8 @@ enum Edit<'a> {
     Data(u8, u8),
 }
 
-fn edited(edits: &[Edit]) -> Vec<u8> {
-    let (len, rest) = VALID.split_first_chunk().unwrap();
+fn edited(valid: &[u8], edits: &[Edit]) -> Vec<u8> {
+    let (len, rest) = valid.split_first_chunk().unwrap();
     let (header, data) = rest.split_at(u64::from_le_bytes(*len) as usize);
     let (mut header, mut data) = (header.to_vec(), data.to_vec());
     for edit in edits {
@@ -62,6 +98,11 @@ fn check(bytes: &[u8]) {
             .flatten()
             .filter(|error| error.kind() == ErrorKind::Format);
         assert_eq!(other_kinds.count(), errors.len() - 1, "{errors:?}");
+
+        // These read the same entries another way, and may refuse them.
+        let norm = name.trim_end_matches(".weight");
+        let _ = (file.conv1d(&cx, name), file.embedding(name));
+        let _ = (file.layer_norm(&cx, norm), file.rms_norm(&cx, norm));
     }
     let saved = file.to_bytes().unwrap();
     assert_eq!(
@@ -71,6 +112,8 @@ fn check(bytes: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<Edit>, &[u8])| {
-    check(&edited(&input.0));
+    for valid in [PLAIN, SUMMED, &LATER] {
+        check(&edited(valid, &input.0));
+    }
     check(input.1);
 });

@@ -4,7 +4,7 @@ use quantlane::{
     Activation, Context, Overflow, QParams, Quantized, ScatterMode, View, ViewMut, bf16, f16,
 };
 
-use crate::check::{Scale, naive_leaky_relu};
+use crate::check::rectify::{Scale, naive_leaky_relu};
 use crate::support::{Value, assert_array, assert_same, contexts};
 
 fn cycle<T: Copy>(values: &[T], len: usize) -> Vec<T> {

@@ -24,7 +24,7 @@ fn beside_guards(shape: &[usize], skew: usize, every_type: bool, rng: &mut Rng) 
             every_type,
             ..Setting::DEFAULT
         };
-        setting.apply(|| check::ALL.iter().for_each(|check| check(rng, shape)));
+        setting.apply(|| check::ALL.iter().for_each(|(_, check)| check(rng, shape)));
     }
 }
 
@@ -87,7 +87,7 @@ fn under_valgrind() {
         ..Setting::DEFAULT
     };
     setting.apply(|| {
-        for check in check::ALL {
+        for (_, check) in check::ALL {
             properties::run(150, properties::small(), |rng, shape| check(rng, shape));
             properties::run(2, properties::large(), |rng, shape| check(rng, shape));
         }

@@ -46,39 +46,13 @@ pub fn run<S: Strategy>(cases: u32, shapes: S, check: impl Fn(&mut Rng, &S::Valu
 }
 
 macro_rules! properties {
-    ($($check:ident),+) => {$(
+    ($($module:ident::$check:ident,)+) => {$(
         #[test]
         fn $check() {
-            run(700, small(), |rng, shape| check::$check(rng, shape));
-            run(20, large(), |rng, shape| check::$check(rng, shape));
+            run(700, small(), |rng, shape| check::$module::$check(rng, shape));
+            run(20, large(), |rng, shape| check::$module::$check(rng, shape));
         }
     )+};
 }
 
-properties!(
-    relu,
-    leaky_relu,
-    widening_sub,
-    quantized_add,
-    quantize,
-    scatter,
-    interleave,
-    matmul_integer,
-    conv2d_integer,
-    pool,
-    linear_layer,
-    rotated_layer,
-    conv2d_layer,
-    layer_norm,
-    self_attention,
-    gated_product,
-    attention,
-    rms_norm,
-    rope,
-    embedding,
-    quantized_mul,
-    quantized_cat,
-    upsample,
-    conv1d_layer,
-    halves
-);
+check::every_check!(properties);

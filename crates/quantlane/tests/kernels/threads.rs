@@ -46,7 +46,11 @@ fn check_all_with(count: usize, run: fn(Job)) -> usize {
             ..Setting::DEFAULT
         };
         let rng = &mut Rng::with_seed(count as u64);
-        setting.apply(|| check::ALL.iter().for_each(|check| check(rng, &[517, 521])));
+        setting.apply(|| {
+            check::ALL
+                .iter()
+                .for_each(|(_, check)| check(rng, &[517, 521]))
+        });
     };
     thread::spawn(checks).join().unwrap();
     pool.jobs.load(Relaxed)

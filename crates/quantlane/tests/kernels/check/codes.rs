@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use quantlane::{QParams, Quantized};
 
+use super::arithmetic::{Byte, naive_quantize};
 use super::product::{image_tensor, images};
-use super::{Byte, naive_quantize};
 use crate::support::{Tensor, assert_array, contexts, pick};
 
 fn centred(code: u8, params: QParams) -> f32 {

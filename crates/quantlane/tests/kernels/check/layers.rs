@@ -3,9 +3,10 @@
 use fastrand::Rng;
 use quantlane::{Activation, Array, LayerOptions, QConv2d, QLinear, QParams, QWeights, Quantized};
 
+use super::arithmetic::{Byte, naive_quantize};
 use super::product::{Conv, Matmul, image_tensor};
+use super::rectify::naive_leaky_relu;
 use super::weights::Kind;
-use super::{Byte, naive_leaky_relu, naive_quantize};
 use crate::support::{Tensor, assert_array, assert_same, packed, pick};
 
 enum Input {

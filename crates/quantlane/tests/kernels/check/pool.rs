@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use quantlane::{Pool2dOptions, Quantized};
 
-use super::Byte;
+use super::arithmetic::Byte;
 use super::product::{image_tensor, images};
 use crate::support::{Tensor, assert_array, contexts, pick};
 

@@ -6,7 +6,7 @@ use quantlane::{
 };
 
 use super::gaussian;
-use crate::check::assert_gelu;
+use crate::check::layers::assert_gelu;
 use crate::support::{assert_array, assert_same, contexts, packed};
 
 #[test]

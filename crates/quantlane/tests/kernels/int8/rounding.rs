@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use quantlane::{Activation, LayerOptions, QLinear, QParams, QWeights, Quantized, View};
 
-use crate::check::naive_quantize;
+use crate::check::arithmetic::naive_quantize;
 use crate::support::{assert_array, packed};
 
 /// Scales of every size, with those on both sides of each limit and with awkward mantissas.
