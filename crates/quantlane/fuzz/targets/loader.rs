@@ -16,9 +16,10 @@ const SUMMED: &[u8] = include_bytes!("../../tests/files/version1-checksum.safete
 /// What those lack, and no checksum, at which every edit would stop.
 static LATER: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut bytes = later_entries().unwrap().to_bytes().unwrap();
-    let key = b"quantlane.checksum";
-    let at = bytes.windows(key.len()).position(|window| window == key);
-    bytes[at.unwrap()] = b'_';
+    for mark in [&b"quantlane.checksum"[..], b"quantlane-crc32"] {
+        let at = bytes.windows(mark.len()).position(|window| window == mark);
+        bytes[at.unwrap()] = b'_';
+    }
     ModelFile::from_bytes(&bytes).unwrap();
     bytes
 });
