@@ -1,5 +1,6 @@
 //! A [`Classifier`] whose precision is part of its type.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,6 +39,10 @@ impl ResNet {
 pub struct QResNet {
     model: Arc<Classifier>,
 }
+
+// Its layers have locks, but nothing changes them once they are quantized.
+impl UnwindSafe for QResNet {}
+impl RefUnwindSafe for QResNet {}
 
 impl QResNet {
     /// [`Classifier::quantize`], on a copy of `model`.
