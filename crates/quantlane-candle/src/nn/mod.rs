@@ -24,6 +24,7 @@ pub mod conv;
 pub mod embedding;
 mod feature_map;
 mod float_attention;
+mod fused;
 mod gate;
 mod handle;
 mod infer;
@@ -39,8 +40,7 @@ pub use candle_nn::*;
 pub use conv::{Conv1d, Conv2d, conv1d, conv1d_no_bias, conv2d, conv2d_no_bias};
 pub use embedding::{Embedding, embedding};
 pub use feature_map::FeatureMap;
+pub use fused::{FusedLinear, fused_linear, linear_with_activation};
 pub use gate::Gate;
 pub use layer_norm::{LayerNorm, RmsNorm, layer_norm, layer_norm_no_bias, rms_norm};
-pub use linear::{
-    FusedLinear, Linear, fused_linear, linear, linear_b, linear_no_bias, linear_with_activation,
-};
+pub use linear::{Linear, linear, linear_b, linear_no_bias};
