@@ -203,3 +203,21 @@ fn control_characters_in_names_are_escaped() {
     assert!(text.contains(r"Photo: a\n\u{1b}, 1x1"), "{text}");
     assert!(text.contains(r"Saved the results to b\r"), "{text}");
 }
+
+/// Release 1e06e1a saved these results, from this photo. Neither file may ever be made anew.
+#[test]
+fn released_results_are_the_same_and_may_be_replaced() {
+    let (folder, released) = (
+        tempfile::tempdir().unwrap(),
+        include_bytes!("released.safetensors"),
+    );
+    let (photo, saved) = (
+        folder.path().join("photo.png"),
+        folder.path().join("results"),
+    );
+    fs::write(&photo, include_bytes!("released.png")).unwrap();
+    fs::write(&saved, released).unwrap();
+    let text = table(program().arg(&photo).arg("--save").arg(&saved));
+    assert!(text.contains("Saved the results"), "{text}");
+    assert_eq!(fs::read(saved).unwrap(), released);
+}
