@@ -1,8 +1,13 @@
 //! Quantized vision and language models in candle, written with Quantlane's public API alone.
+//!
+//! Items that are hidden from these docs serve the programs alone, and may change in any release.
 
 pub mod bert;
+#[doc(hidden)]
 pub mod llama;
 mod model;
+#[doc(hidden)]
 pub mod reranker;
 pub mod resnet;
+#[doc(hidden)]
 pub mod vit;

@@ -12,9 +12,10 @@ mod rounding;
 mod vit;
 
 pub use architecture::{Architecture, BlockSpec, ConvSpec, NORM_EPSILON};
-pub use calibration::{default_calibration, headroom, recipes};
+pub use calibration::{default_calibration, headroom};
 pub use checkpoint::read_checkpoint;
 pub use preprocess::{Pixels, Preprocess};
-pub use program::{Framework, main, main_with_vit};
+pub use program::{Framework, main};
 pub use rounding::round_filters;
-pub use vit::VitConfig;
+#[doc(hidden)]
+pub use {calibration::recipes, program::main_with_vit, vit::VitConfig};

@@ -21,6 +21,7 @@ pub use batch::Batch;
 pub use checkpoint::read_checkpoint;
 pub(crate) use checkpoint::read_encoder;
 pub use config::Config;
+#[doc(hidden)]
 pub use head::normalize;
 pub use metadata::Metadata;
 pub(crate) use positions::Positions;

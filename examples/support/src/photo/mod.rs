@@ -75,6 +75,7 @@ pub fn open(path: &Path) -> Result<RgbImage> {
 ///
 /// # Errors
 /// As [`open`].
+#[doc(hidden)]
 pub fn open_at_most(path: &Path, max_pixels: u64) -> Result<RgbImage> {
     open_within(path, Limits::full_size(max_pixels))
 }
