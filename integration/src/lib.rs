@@ -14,10 +14,19 @@ pub fn noise(shape: &[usize], range: f32, seed: u64) -> Vec<f32> {
         .collect()
 }
 
+/// Standard normal values, by the Box-Muller transform.
+pub fn gaussian(rng: &mut fastrand::Rng, len: usize) -> Vec<f32> {
+    let value = |_| {
+        let radius = (-2.0 * (1.0 - rng.f32()).ln()).sqrt();
+        radius * (std::f32::consts::TAU * rng.f32()).cos()
+    };
+    (0..len).map(value).collect()
+}
+
 /// Seeded values that spread as far as [`noise`]'s, but in a bell, as trained weights do.
 pub fn weights(shape: &[usize], range: f32, seed: u64) -> Vec<f32> {
-    let terms = noise(&[shape, &[9]].concat(), range / 3.0, seed);
-    terms.chunks(9).map(|terms| terms.iter().sum()).collect()
+    let values = gaussian(&mut fastrand::Rng::with_seed(seed), shape.iter().product());
+    Vec::from_iter(values.iter().map(|value| value * range / 3f32.sqrt()))
 }
 
 #[cfg(doctest)]

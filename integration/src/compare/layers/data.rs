@@ -1,6 +1,7 @@
 //! The layers' operands, the same on every run.
 
 use fastrand::Rng;
+use quantlane_integration::gaussian;
 
 /// The activations' zero point. It is not 0, so that everyone has to correct for it.
 pub const ZERO_POINT: u8 = 114;
@@ -38,15 +39,6 @@ impl Weights {
             }
         }
     }
-}
-
-/// Standard normal values, by the Box-Muller transform.
-pub fn gaussian(rng: &mut Rng, len: usize) -> Vec<f32> {
-    let value = |_| {
-        let radius = (-2.0 * (1.0 - rng.f32()).ln()).sqrt();
-        radius * (std::f32::consts::TAU * rng.f32()).cos()
-    };
-    (0..len).map(value).collect()
 }
 
 /// The largest magnitude.

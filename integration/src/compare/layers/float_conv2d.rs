@@ -6,8 +6,9 @@ use burn::tensor::{Device, Tensor as BurnTensor, TensorData};
 use burn_nn::PaddingConfig2d;
 use candle_core::Device::Cpu;
 use candle_core::{Module, Tensor};
+use quantlane_integration::gaussian;
 
-use super::data::{error_bound, gaussian, largest};
+use super::data::{error_bound, largest};
 use super::geometry::Geometry;
 use crate::answer::Tolerance;
 use crate::harness::{Contender, Field, Layer};

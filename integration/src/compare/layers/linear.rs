@@ -6,8 +6,9 @@ use burn::tensor::{Device, Tensor as BurnTensor, TensorData};
 use candle_core::Device::Cpu;
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Module, Tensor};
+use quantlane_integration::gaussian;
 
-use super::data::{error_bound, gaussian, longest_row, transpose};
+use super::data::{error_bound, longest_row, transpose};
 use super::matmul::Product;
 use crate::answer::Tolerance;
 use crate::harness::{Contender, Field, Layer};
