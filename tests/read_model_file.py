@@ -1,13 +1,18 @@
 """Checks that Python's safetensors reads the version-1 model file as docs/file-format.md says."""
 
+import contextlib
 import json
+import shutil
+import tempfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
 
-FIXTURE = Path(__file__).parents[1] / "crates/quantlane/tests/files/version1.safetensors"
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURE = ROOT / "crates/quantlane/tests/files/version1.safetensors"
 WITH_CHECKSUM = FIXTURE.with_stem("version1-checksum")
 
 TENSORS = {
@@ -28,24 +33,14 @@ TENSORS = {
     "sum.zero_point": np.array(-3, np.int8),
 }
 
-MANIFEST = {
-    "version": 1,
-    "entries": {
-        "classes": {"kind": "text"},
-        "conv": {
-            "kind": "conv2d",
-            "weights": "i8",
-            "activation": "relu6",
-            "stride": [2, 1],
-            "padding": [0, 1, 2, 3],
-            "dilation": [1, 2],
-            "groups": 2,
-        },
-        "embedding": {"kind": "tensor"},
-        "fc": {"kind": "linear", "weights": "i8", "activation": "leaky_relu"},
-        "sum": {"kind": "params"},
-    },
-}
+
+def snippet(language: str) -> str:
+    """The page's first block in that language."""
+    page = (ROOT / "docs/file-format.md").read_text(encoding="utf-8")
+    return page.split(f"```{language}\n")[1].split("```")[0]
+
+
+MANIFEST = json.loads(snippet("json"))
 
 
 def checksum(path: Path) -> str:
@@ -57,7 +52,17 @@ def checksum(path: Path) -> str:
     return f"quantlane-crc32:{zlib.crc32(text.encode()):08x}"
 
 
+def run_the_snippet() -> None:
+    variables: dict[str, Any] = {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copy(FIXTURE, "model.safetensors")
+        exec(snippet("python"), variables)
+    np.testing.assert_equal(variables["entries"], MANIFEST["entries"])
+    np.testing.assert_array_equal(variables["weight"], [[-64, -0.5], [0, 31.75]])
+
+
 def main() -> None:
+    run_the_snippet()
     for path in FIXTURE, WITH_CHECKSUM:
         with safe_open(path, framework="numpy") as file:
             np.testing.assert_equal(json.loads(file.metadata()["quantlane"]), MANIFEST)
