@@ -61,3 +61,9 @@ fn refusals() {
         "too large",
     );
 }
+
+/// Heads of 80, where rounding the scores to f32 moves the result by 2e-5.
+#[test]
+fn attention_with_large_scores() {
+    crate::check::decoder::attention(&mut fastrand::Rng::with_seed(0xffff_007f_ffff_fffd), &[255]);
+}

@@ -131,11 +131,9 @@ pub fn attention(rng: &mut Rng, shape: &[usize]) {
             let place = |key: usize| (first.1 + key) * key_heads + head / group;
             let seen = (0..keys).filter(|key| !options.causal || key + queries <= query + keys);
             let weights = Vec::from_iter(seen.map(|key| {
-                let dot: f64 = q
-                    .iter()
-                    .zip(&ks[place(key) * depth..])
-                    .map(|(q, k)| q * k)
-                    .sum();
+                // Rounded at each term, as in the kernel. Large scores make that the largest error.
+                let terms = q.iter().zip(&ks[place(key) * depth..]);
+                let dot = terms.fold(0.0, |sum, (q, k)| f64::from((sum + q * k) as f32));
                 let bias = biases
                     .as_ref()
                     .map_or(0.0, |all| all[(head * full[1] + query) * full[2] + key]);
