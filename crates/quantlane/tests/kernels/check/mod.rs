@@ -53,10 +53,7 @@ macro_rules! every_check {
         }
     };
 }
-#[cfg_attr(
-    not(test),
-    expect(unused_imports, reason = "the fuzzer needs only `ALL`")
-)]
+#[allow(unused_imports, reason = "the fuzzer needs only `ALL`")]
 pub(crate) use every_check;
 
 macro_rules! all {
