@@ -8,9 +8,9 @@ use crate::error::{Error, Result, bail};
 use crate::simd::Level;
 #[cfg(target_arch = "aarch64")]
 use crate::simd::target::arm;
-#[cfg(target_arch = "x86_64")]
-use crate::simd::target::x86;
 use crate::simd::target::{AnyTarget, Portable};
+#[cfg(target_arch = "x86_64")]
+use crate::simd::target::{amx, x86};
 
 /// An instruction set that the kernels can run on. All of them give the same bits.
 ///
@@ -36,6 +36,9 @@ pub enum Isa {
     NeonI8mm,
     /// `AVX512-BW`: AVX2, with 512-bit products. Skylake's Xeons have it, and no VNNI.
     Avx512Bw,
+    /// `AMX`: `AVX512-VNNI`, with matrix registers for the products. Xeons have it since Sapphire
+    /// Rapids. It needs Linux 5.16, and checking for it asks Linux to let the process use it.
+    Amx,
 }
 
 impl Isa {
@@ -48,6 +51,7 @@ impl Isa {
         Self::Avx512Bw,
         Self::AvxVnni,
         Self::Avx512Vnni,
+        Self::Amx,
         Self::Neon,
         Self::NeonDotprod,
         Self::NeonI8mm,
@@ -79,6 +83,7 @@ impl Isa {
             Self::Avx2 => "AVX2",
             Self::Avx512Bw => "AVX512-BW",
             Self::Avx512Vnni => "AVX512-VNNI",
+            Self::Amx => "AMX",
             Self::AvxVnni => "AVX-VNNI",
             Self::Neon => "NEON",
             Self::NeonDotprod => "NEON-dotprod",
@@ -99,6 +104,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Vnni => (x86::IceLake::detect().map(AnyTarget::IceLake))
                 .or_else(|| x86::CascadeLake::detect().map(AnyTarget::CascadeLake)),
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx => amx::Amx::detect().map(AnyTarget::SapphireRapids),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => cfg!(target_feature = "neon").then_some(AnyTarget::Neon(Portable)),
             #[cfg(target_arch = "aarch64")]

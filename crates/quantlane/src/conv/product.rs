@@ -114,7 +114,16 @@ impl Product {
             channels: self.bundled * self.inputs,
         };
         // SAFETY: the caller's contract.
-        unsafe { gemm::multiply(cx, &windows, &self.bundles, job.epilogue, job.rows.clone()) }
+        unsafe {
+            gemm::multiply(
+                cx,
+                op,
+                &windows,
+                &self.bundles,
+                job.epilogue,
+                job.rows.clone(),
+            )
+        }
     }
 }
 

@@ -12,12 +12,6 @@ use crate::input::Activations;
 use crate::layout::{Order, per_axis};
 use crate::strided::Output;
 
-/// A block of rows takes about this much of the L2 cache.
-const BLOCK_BYTES: usize = 192 << 10;
-
-/// The rows of a block. The fewest repay a pass over the weights; past the most, nothing is gained.
-const BLOCK_ROWS: Range<usize> = 24..384;
-
 /// Multiplies `a`, shaped `[.., depth]`, by `matrix`.
 pub(crate) fn product(
     cx: &Context,
@@ -46,7 +40,7 @@ pub(crate) fn product(
             stages,
             out,
             (&shape, Order::RowMajor, axis),
-            &mut |epilogue| multiply(cx, &source, groups, epilogue, rows.clone()),
+            &mut |epilogue| multiply(cx, op, &source, groups, epilogue, rows.clone()),
         )
     }
 }
@@ -59,6 +53,7 @@ pub(crate) fn product(
 /// else may write them meanwhile.
 pub(crate) unsafe fn multiply(
     cx: &Context,
+    op: &'static str,
     source: &dyn RowSource,
     groups: &[Matrix],
     epilogue: &Epilogue,
@@ -70,7 +65,7 @@ pub(crate) unsafe fn multiply(
         cx,
         &[rows.len().max(4), first.pitch(), columns, groups.len()],
     );
-    let most = (BLOCK_BYTES / source.row_bytes().max(1)).clamp(BLOCK_ROWS.start, BLOCK_ROWS.end);
+    let most = first.block_rows(source.row_bytes());
     let counts = groups.iter().map(|group| group.packed.panels().len());
     let per_group = counts.max().unwrap_or(0);
     let split = Split::new(
@@ -95,6 +90,8 @@ pub(crate) unsafe fn multiply(
                         matrix.packed.pitch(),
                         &mut staged,
                     )?;
+                    // SAFETY: the rows are staged for this matrix.
+                    unsafe { matrix.packed.arrange(op, &mut staged)? };
                     if matrix.zeros.is_some() {
                         // SAFETY: the rows are staged, and the depth is within the pitch.
                         unsafe { staged.add_up(matrix.depth()) };
@@ -115,7 +112,7 @@ pub(crate) unsafe fn multiply(
 /// to `row` and `column` of the output.
 ///
 /// # Safety
-/// The rows must be staged for the matrix. Those elements must exist, and be this thread's to write.
+/// The rows must be staged and arranged for the matrix. Those elements must exist, and be this thread's to write.
 unsafe fn multiply_block(
     matrix: &Matrix,
     panels: Range<usize>,
@@ -123,15 +120,17 @@ unsafe fn multiply_block(
     epilogue: &Epilogue,
     (row, column): (usize, usize),
 ) {
-    let mut outlet = Outlet::new(epilogue, row, staged.codings());
+    let block = Outlet::new(epilogue, row, staged.codings());
     let all = matrix.packed.panels().iter().enumerate();
-    for (panel, own) in all.take(panels.end).skip(panels.start) {
+    let mut aimed = all.take(panels.end).skip(panels.start).map(|(panel, own)| {
+        let mut outlet = block.clone();
         outlet.aim(Columns {
             range: column + own.start..column + own.end,
             sums: &matrix.sums[own.start..],
             zeros: (matrix.zeros.as_ref()).map(|zeros| (&zeros[own.start..], staged.sums())),
         });
-        // SAFETY: the caller's contract.
-        unsafe { matrix.packed.run(panel, staged.rows(), &outlet) };
-    }
+        (panel, outlet)
+    });
+    // SAFETY: the caller's contract.
+    unsafe { matrix.packed.run(staged, &mut aimed) };
 }

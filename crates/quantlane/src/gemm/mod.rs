@@ -7,6 +7,8 @@
 
 mod driver;
 mod epilogue;
+#[cfg(target_arch = "x86_64")]
+mod lines;
 mod matrix;
 mod rows;
 mod split;

@@ -1,5 +1,6 @@
 //! The kernels against naive references, on every instruction set that this CPU runs.
 
+mod bands;
 mod buffer;
 mod cases;
 mod check;

@@ -18,6 +18,7 @@ fn tile(isa: Isa) -> &'static str {
         Isa::Avx512Bw => "avx512 grouped",
         Isa::AvxVnni => "vnni 6x16",
         Isa::Avx512Vnni => "vnni 6x64",
+        Isa::Amx => "amx 32x32",
         Isa::Neon => "neon",
         Isa::NeonDotprod => "neon sdot",
         Isa::NeonI8mm => "neon usmmla",
@@ -125,7 +126,9 @@ fn each_convolution_method() {
 /// What `isa` does in place of a method that it lacks.
 fn on(isa: Isa, name: &'static str) -> &'static str {
     match (name, isa) {
-        ("winograd", Isa::Portable | Isa::Neon | Isa::NeonDotprod | Isa::NeonI8mm) => "product",
+        ("winograd", Isa::Portable | Isa::Amx | Isa::Neon | Isa::NeonDotprod | Isa::NeonI8mm) => {
+            "product"
+        }
         ("depthwise quads", Isa::Portable | Isa::Avx2 | Isa::Avx512Bw | Isa::Neon) => {
             "depthwise pairs"
         }

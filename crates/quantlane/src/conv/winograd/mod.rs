@@ -39,6 +39,8 @@ impl Winograd {
         // With few channels the transforms outweigh the saving. With many, the filters come from
         // memory too slowly for the small images that they meet.
         let sized = inputs >= 32 && outputs >= 32 && outputs <= MAX_FILTERS / inputs;
+        // AMX has no product of the transforms' i16, and is faster without them.
+        let has_amx = matches!(cx.target(), AnyTarget::SapphireRapids(_));
         let light = |filter: &[i8]| {
             filter
                 .iter()
@@ -47,6 +49,7 @@ impl Winograd {
                 < HEAVIEST
         };
         units(cx.target()) > 0
+            && !has_amx
             && (height, width) == (3, 3)
             && plain
             && sized

@@ -42,6 +42,7 @@ impl Codings<'_> {
 }
 
 /// Some columns of the output, and what takes the zero points out of their sums.
+#[derive(Clone)]
 pub(crate) struct Columns<'a> {
     pub(crate) range: Range<usize>,
     /// The sum of each column's weights, padded to whole units.

@@ -10,6 +10,8 @@ pub(super) mod route;
 
 pub(crate) use loaded::{Codings, Columns};
 pub(crate) use outlet::Outlet;
+#[cfg(target_arch = "x86_64")]
+pub(super) use {loaded::Loaded, outlet::Start};
 
 use crate::activation::Activation;
 use crate::element::DType;

@@ -9,6 +9,7 @@ use crate::input::Coding;
 use crate::simd::{Ints, LANES, across, load, unroll};
 
 /// Where the sums of a block of rows go, for one panel of columns at a time.
+#[derive(Clone)]
 pub(crate) struct Outlet<'a> {
     epilogue: &'a Epilogue<'a>,
     first_row: usize,

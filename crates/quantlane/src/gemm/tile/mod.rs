@@ -3,6 +3,8 @@
 //! A tile owns its name, its shape and the format of its weights. The driver sees none of them but
 //! through [`Packed`].
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 #[cfg(target_arch = "x86_64")]
@@ -44,6 +46,8 @@ pub(super) fn pack(
         AnyTarget::CascadeLake(target) => with!(vnni::Vnni(target)),
         #[cfg(target_arch = "x86_64")]
         AnyTarget::IceLake(target) => with!(vnni::Vnni(target)),
+        #[cfg(target_arch = "x86_64")]
+        AnyTarget::SapphireRapids(target) => amx::pack(cx, op, target, b, sums)?,
         #[cfg(target_arch = "aarch64")]
         AnyTarget::Neon(target) => with!(arm::Mlal(target)),
         #[cfg(target_arch = "aarch64")]

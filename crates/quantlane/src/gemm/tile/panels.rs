@@ -7,10 +7,17 @@ use crate::buffer::{Buffer, reserved};
 use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::epilogue::Outlet;
+use crate::gemm::rows::Staged;
 use crate::gemm::sweep::{self, Microkernel, Panel};
 use crate::simd::{LANES, dispatch};
 use crate::strided;
 use crate::view::{View, ViewMut};
+
+/// A block of rows takes about this much of the L2 cache.
+const BLOCK_BYTES: usize = 192 << 10;
+
+/// The rows of a block. The fewest repay a pass over the weights; past the most, nothing is gained.
+const BLOCK_ROWS: Range<usize> = 24..384;
 
 /// A microkernel for a matrix product, with its format. Unless it says otherwise, a panel is
 /// `[depth / HEIGHT][column][HEIGHT]`.
@@ -60,18 +67,32 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// The rows that the tile takes at once.
     fn tile_rows(&self) -> usize;
 
+    /// About the most rows for a block, if staging one takes `row_bytes`.
+    fn block_rows(&self, row_bytes: usize) -> usize {
+        (BLOCK_BYTES / row_bytes.max(1)).clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)
+    }
+
     /// The depth, padded to what the tile reads of each row.
     fn pitch(&self) -> usize;
 
     /// The columns of each panel.
     fn panels(&self) -> &[Range<usize>];
 
-    /// Multiplies `rows` by a panel.
+    /// Copies the rows into the tile's own order, if it does not read them where they lie.
     ///
     /// # Safety
-    /// Each row must have a pitch of readable bytes. The outlet must be aimed at as many columns
-    /// as the panel has, and be as [`Outlet::finish`] needs for all the rows.
-    unsafe fn run(&self, panel: usize, rows: &[*const u8], outlet: &Outlet);
+    /// Each row must have a pitch of readable bytes.
+    unsafe fn arrange(&self, _op: &'static str, _staged: &mut Staged) -> Result<()> {
+        Ok(())
+    }
+
+    /// Multiplies the rows by each numbered panel, into its outlet.
+    ///
+    /// # Safety
+    /// Each row must have a pitch of readable bytes, and [`arrange`](Self::arrange) must have seen
+    /// them. An outlet must be aimed at as many columns as its panel has, and be as
+    /// [`Outlet::finish`] needs for all the rows.
+    unsafe fn run(&self, staged: &Staged, panels: &mut dyn Iterator<Item = (usize, Outlet)>);
 
     /// Writes the weights to `weights`, as `[columns][depth]`.
     fn unpack(&self, depth: usize, weights: &mut [i8]);
@@ -100,8 +121,20 @@ impl<T: Tile> Panels<T> {
         b: &View<i8>,
         sums: &mut [i32],
     ) -> Result<Self> {
+        Self::padded(cx, op, tile, T::STEP, b, sums)
+    }
+
+    /// [`new`](Self::new), with the depth padded to `step`, which is a multiple of the tile's.
+    pub(super) fn padded(
+        cx: &Context,
+        op: &'static str,
+        tile: T,
+        step: usize,
+        b: &View<i8>,
+        sums: &mut [i32],
+    ) -> Result<Self> {
         let ((data, layout), depth, count) = (b.parts(), b.shape()[0], b.shape()[1]);
-        let (pitch, units) = (depth.next_multiple_of(T::STEP), count.div_ceil(LANES));
+        let (pitch, units) = (depth.next_multiple_of(step), count.div_ceil(LANES));
         let mut bytes = Buffer::try_new(op, &[units, T::unit_bytes(pitch)])?;
         let mut columns = reserved(op, units / T::UNITS + 2)?;
         columns.extend(sweep::panels(count, T::UNITS));
@@ -139,7 +172,7 @@ impl<T: Tile> Panels<T> {
         })
     }
 
-    fn panel(&self, index: usize) -> Panel<'_, T::Notes> {
+    pub(super) fn panel(&self, index: usize) -> Panel<'_, T::Notes> {
         let (columns, unit) = (&self.columns[index], T::unit_bytes(self.pitch));
         Panel {
             bytes: &self.bytes[columns.start / LANES * unit..columns.end.div_ceil(LANES) * unit],
@@ -184,9 +217,11 @@ where
         &self.columns
     }
 
-    unsafe fn run(&self, panel: usize, rows: &[*const u8], outlet: &Outlet) {
-        // SAFETY: the caller's contract, and this tile packed the panel.
-        unsafe { sweep::sweep(self.tile, rows, self.panel(panel), outlet) }
+    unsafe fn run(&self, staged: &Staged, panels: &mut dyn Iterator<Item = (usize, Outlet)>) {
+        for (panel, outlet) in panels {
+            // SAFETY: the caller's contract, and this tile packed the panel.
+            unsafe { sweep::sweep(self.tile, staged.rows(), self.panel(panel), &outlet) }
+        }
     }
 
     fn unpack(&self, depth: usize, weights: &mut [i8]) {

@@ -3,6 +3,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod amx;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod arm;
 #[cfg(target_arch = "x86_64")]
@@ -127,6 +129,8 @@ pub(crate) enum AnyTarget {
     CascadeLake(x86::CascadeLake),
     #[cfg(target_arch = "x86_64")]
     IceLake(x86::IceLake),
+    #[cfg(target_arch = "x86_64")]
+    SapphireRapids((x86::IceLake, amx::Amx)),
     #[cfg(target_arch = "aarch64")]
     Neon(Portable),
     #[cfg(target_arch = "aarch64")]
@@ -152,6 +156,8 @@ macro_rules! by_depth {
             AnyTarget::CascadeLake($target) => $quads,
             #[cfg(target_arch = "x86_64")]
             AnyTarget::IceLake($target) => $quads,
+            #[cfg(target_arch = "x86_64")]
+            AnyTarget::SapphireRapids(($target, _)) => $quads,
             #[cfg(target_arch = "aarch64")]
             AnyTarget::Neon($target) => $pairs,
             #[cfg(target_arch = "aarch64")]

@@ -272,6 +272,10 @@ pub fn linear_layer(rng: &mut Rng, shape: &[usize]) {
     let mut matmul = Matmul::draw(rng, shape);
     // A layer's weights are never empty.
     matmul.depth = matmul.depth.max(1);
+    linear_layer_of(rng, &matmul);
+}
+
+pub fn linear_layer_of(rng: &mut Rng, matmul: &Matmul) {
     let shapes = [
         &matmul.input()[..],
         &[matmul.outputs, matmul.depth],
