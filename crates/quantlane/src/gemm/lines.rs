@@ -1,7 +1,7 @@
-//! A block of rows in the order that AMX loads them.
+//! A block of rows as AMX loads them: in groups of 16, each row the same distance from the last.
 //!
-//! A load takes 16 evenly spaced lines of memory. A convolution's windows are not evenly spaced,
-//! and a framework's rows seldom start on a line, which would make every load two.
+//! A group is read where it lies if it can be. Otherwise it is copied, as are a convolution's
+//! windows where they pass from one line of the image to the next.
 
 use crate::buffer::reserved;
 use crate::error::Result;
@@ -11,46 +11,99 @@ use crate::simd::target::amx::{HEIGHT, WIDTH};
 #[repr(C, align(64))]
 struct Line([u8; WIDTH]);
 
-/// Codes as `[rows / HEIGHT][pitch / WIDTH][HEIGHT][WIDTH]`. The last row fills up its group.
+/// Where [`HEIGHT`] rows lie.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    start: *const u8,
+    /// The bytes from one row to the next.
+    stride: usize,
+    /// The bytes from one [`WIDTH`] of a row to the next.
+    step: usize,
+}
+
+impl Group {
+    /// The rows themselves, if they are a whole group that loads quickly.
+    #[inline(always)]
+    fn in_place(rows: &[*const u8], panels: usize) -> Option<Self> {
+        let rows: &[_; HEIGHT] = rows.try_into().ok()?;
+        let (start, stride) = (rows[0], rows[1].addr().checked_sub(rows[0].addr())?);
+        // A load reaches every row from `start`, so their own pointers must be exposed to it.
+        let lies = |r: usize| {
+            rows[r].expose_provenance() == start.wrapping_add(stride.wrapping_mul(r)).addr()
+        };
+        let even = (0..HEIGHT).fold(true, |all, r| all & lies(r));
+        // A row that straddles cache lines loads slowly, so from three panels on a copy repays.
+        let quick = panels <= 2 || (start.addr() | stride).is_multiple_of(WIDTH);
+        (even && quick).then_some(Self {
+            start,
+            stride,
+            step: WIDTH,
+        })
+    }
+
+    /// The first row's codes for a step of the depth, and the bytes to the next row's.
+    #[inline(always)]
+    pub(super) fn at(self, step: usize) -> (*const u8, usize) {
+        (self.start.wrapping_add(step * self.step), self.stride)
+    }
+}
+
+/// The groups of a block. The last row fills up the last one.
 #[derive(Default)]
-pub(crate) struct Lines(Vec<[Line; HEIGHT]>);
+pub(crate) struct Lines {
+    groups: Vec<Group>,
+    /// Only its spare capacity is used.
+    copies: Vec<[Line; HEIGHT]>,
+}
 
 impl Lines {
-    /// Replaces the contents. `pitch` is a multiple of [`WIDTH`], and not 0.
+    /// Replaces the groups with those of `rows`, which will meet so many `panels`. `pitch` is a
+    /// multiple of [`WIDTH`].
     ///
     /// # Safety
     /// Each row must have `pitch` readable bytes.
     #[inline(always)]
-    pub(super) unsafe fn copy(
+    pub(super) unsafe fn arrange(
         &mut self,
         op: &'static str,
         rows: &[*const u8],
         pitch: usize,
+        panels: usize,
     ) -> Result<()> {
-        let steps = pitch / WIDTH;
-        let len = rows.len().div_ceil(HEIGHT) * steps;
-        self.0.clear();
-        if self.0.capacity() < len {
-            self.0 = reserved(op, len)?;
+        let (steps, count) = (pitch / WIDTH, rows.len().div_ceil(HEIGHT));
+        self.groups.clear();
+        self.groups.reserve(count);
+        if self.copies.capacity() < count * steps {
+            self.copies = reserved(op, count * steps)?;
         }
-        let room = &mut self.0.spare_capacity_mut()[..len];
-        for (group, rows) in room.chunks_mut(steps).zip(rows.chunks(HEIGHT)) {
+        let mut free = self.copies.as_mut_ptr().cast::<Line>();
+        for rows in rows.chunks(HEIGHT) {
+            if let Some(group) = Group::in_place(rows, panels) {
+                self.groups.push(group);
+                continue;
+            }
+            self.groups.push(Group {
+                start: free.cast(),
+                stride: WIDTH,
+                step: HEIGHT * WIDTH,
+            });
             let rows: [*const Line; HEIGHT] =
                 std::array::from_fn(|r| rows[r.min(rows.len() - 1)].cast());
-            for (step, lines) in group.iter_mut().enumerate() {
-                let lines = lines.as_mut_ptr().cast::<Line>();
-                for (r, row) in rows.iter().enumerate() {
-                    // SAFETY: the caller's contract, and there is a line for each row.
-                    unsafe { lines.add(r).write(row.add(step).read_unaligned()) };
+            for step in 0..steps {
+                for row in rows {
+                    // SAFETY: the caller's contract, and there is room to copy every group.
+                    unsafe {
+                        free.write(row.add(step).read_unaligned());
+                        free = free.add(1);
+                    }
                 }
             }
         }
-        // SAFETY: the loops have written that many.
-        unsafe { self.0.set_len(len) };
         Ok(())
     }
 
-    pub(super) fn as_ptr(&self) -> *const u8 {
-        self.0.as_ptr().cast()
+    /// They last as long as the rows do, and until these are arranged again.
+    pub(super) fn groups(&self) -> &[Group] {
+        &self.groups
     }
 }

@@ -72,7 +72,7 @@ impl Staged {
         &self.rows
     }
 
-    /// The rows, and the place for AMX's copy of them.
+    /// The rows, and the place for AMX's arrangement of them.
     #[cfg(target_arch = "x86_64")]
     pub(super) fn rows_and_lines(&mut self) -> (&[*const u8], &mut Lines) {
         (&self.rows, &mut self.lines)

@@ -78,7 +78,7 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// The columns of each panel.
     fn panels(&self) -> &[Range<usize>];
 
-    /// Copies the rows into the tile's own order, if it does not read them where they lie.
+    /// Readies the rows for a tile that needs more than a pointer to each.
     ///
     /// # Safety
     /// Each row must have a pitch of readable bytes.

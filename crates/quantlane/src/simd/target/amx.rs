@@ -143,19 +143,19 @@ impl Registers {
     /// the codes.
     ///
     /// # Safety
-    /// Each half's codes must be a register's bytes in a run. The weights must be [`HEIGHT`] rows
-    /// that are `stride` apart, with [`WIDTH`] bytes for each half.
+    /// Each half's codes are an address and a stride, and must be [`HEIGHT`] rows of [`WIDTH`] bytes.
+    /// The weights must be as many rows, `stride` apart, with that many bytes for each half.
     #[inline(always)]
     pub(crate) unsafe fn multiply(
         &self,
         Extent { tall, wide }: Extent,
-        [upper, lower]: [*const u8; 2],
+        [upper, lower]: [(*const u8, usize); 2],
         weights: *const u8,
         stride: usize,
     ) {
         // SAFETY: the caller's contract, and the registers are configured and ours.
         unsafe {
-            load!("tileloadd", 4, upper, WIDTH);
+            load!("tileloadd", 4, upper.0, upper.1);
             load!("tileloaddt1", 6, weights, stride);
             on_registers!("tdpbusd tmm0, tmm4, tmm6");
             if wide {
@@ -163,7 +163,7 @@ impl Registers {
                 on_registers!("tdpbusd tmm1, tmm4, tmm7");
             }
             if tall {
-                load!("tileloadd", 5, lower, WIDTH);
+                load!("tileloadd", 5, lower.0, lower.1);
                 on_registers!("tdpbusd tmm2, tmm5, tmm6");
                 if wide {
                     on_registers!("tdpbusd tmm3, tmm5, tmm7");

@@ -21,7 +21,7 @@ use sweep::{BAND, Sweep};
 /// With fewer rows, VNNI keeps up with the weights.
 const FEWEST_ROWS: usize = 5;
 
-/// A block's rows and their copy each take up to this much of the 2 MiB L2 cache.
+/// A block's rows, and any copy of them, each take up to this much of the 2 MiB L2 cache.
 const BLOCK_BYTES: usize = 768 << 10;
 
 /// Past this, a larger block gains nothing.
@@ -78,7 +78,7 @@ impl Packed for AmxPanels {
         self.target.vectorize(
             #[inline(always)]
             // SAFETY: the caller's contract.
-            || unsafe { lines.copy(op, rows, self.pitch()) },
+            || unsafe { lines.arrange(op, rows, self.pitch(), self.panels().len()) },
         )
     }
 
@@ -93,7 +93,7 @@ impl Packed for AmxPanels {
             let sweep = Sweep {
                 target: self.target,
                 registers: &registers,
-                codes: staged.lines(),
+                codes: staged.lines().groups(),
                 rows: staged.rows().len(),
                 panel: self.panels.panel(panel),
                 last: panel + 1 == self.panels().len(),

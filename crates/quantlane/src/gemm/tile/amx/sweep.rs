@@ -9,7 +9,7 @@ use fearless_simd::Avx512;
 
 use crate::gemm::epilogue::route::{GENERAL, Route, by_route};
 use crate::gemm::epilogue::{Loaded, Outlet, Start};
-use crate::gemm::lines::Lines;
+use crate::gemm::lines::Group;
 use crate::gemm::sweep::Panel;
 use crate::simd::target::Target;
 use crate::simd::target::amx::{Extent, HEIGHT, Registers, WIDTH};
@@ -23,7 +23,7 @@ pub(super) const BAND: usize = 2 * HEIGHT;
 pub(super) struct Sweep<'a> {
     pub(super) target: IceLake,
     pub(super) registers: &'a Registers,
-    pub(super) codes: &'a Lines,
+    pub(super) codes: &'a [Group],
     pub(super) rows: usize,
     pub(super) panel: Panel<'a, ()>,
     /// Whether no panel follows, and so there is none to prefetch.
@@ -60,7 +60,7 @@ impl Sweep<'_> {
             #[inline(always)]
             || {
                 let (registers, rows, weights) = (self.registers, self.rows, self.panel.bytes);
-                let (codes, steps) = (self.codes.as_ptr(), self.panel.depth / WIDTH);
+                let (codes, steps) = (self.codes, self.panel.depth / WIDTH);
                 let (halves, stride) = (V.div_ceil(2), V * WIDTH);
                 let mut room = MaybeUninit::uninit();
                 let mut queue = Queue::<V, ROUTE>::new(self.target.simd(), self.outlet, &mut room);
@@ -76,14 +76,19 @@ impl Sweep<'_> {
                     for first in (0..rows).step_by(BAND) {
                         let (tall, wide) = (rows - first > HEIGHT, V > 1);
                         let (extent, mut earned) = (Extent { tall, wide }, 0);
+                        let upper = codes[first / HEIGHT];
+                        let lower = codes[first / HEIGHT + usize::from(tall)];
                         for half in 0..halves {
                             let column = half * 2 * WIDTH;
                             registers.clear();
                             for step in 0..steps {
-                                let upper = codes.add((first * steps + step * HEIGHT) * WIDTH);
-                                let lower = upper.wrapping_add(steps * HEIGHT * WIDTH);
                                 let weights = weights.as_ptr().add(step * HEIGHT * stride + column);
-                                registers.multiply(extent, [upper, lower], weights, stride);
+                                registers.multiply(
+                                    extent,
+                                    [upper.at(step), lower.at(step)],
+                                    weights,
+                                    stride,
+                                );
                                 for _ in 0..lines {
                                     prefetch::later(ahead);
                                     ahead = ahead.wrapping_add(WIDTH);
