@@ -40,7 +40,7 @@ def main() -> None:
     rows = {(row["Model"], row["CPU"]): row for row in table(text, "| Model | CPU |")}
     # Text stays text, and ids are the same on every run.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "quantlane"})
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    figure = Figure(figsize=(10.5, 4.6), layout="constrained")
     panels = figure.subplots(ncols=len(machines), sharex=True, sharey=True)
     for axes, machine in zip(panels, machines, strict=True):
         for i, (label, column, colour) in enumerate(BARS):
@@ -49,11 +49,11 @@ def main() -> None:
             speeds = [1 / float(ratio) for ratio in ratios]
             bars = axes.barh(places, speeds, HEIGHT, color=colour, label=label)
             axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
-        axes.set_title(f"{machine['CPU']} ({machine['Instruction set'].strip('`')})", fontsize=11)
+        axes.set_title(f"{machine['CPU']}\n{machine['Instruction set'].strip('`')}", fontsize=11)
         axes.spines[["top", "right"]].set_visible(False)
     first = panels[0]
     first.set_yticks(range(len(MODELS)), [model.replace(", ", ",\n") for model in MODELS])
-    first.set_xlim(0, 1.35)
+    first.set_xlim(0, 1.6)
     first.invert_yaxis()
     figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=len(BARS))
     figure.supxlabel("Speed on one thread, as a share of Quantlane's. Longer is faster.", size=10)
