@@ -204,7 +204,8 @@ fn control_characters_in_names_are_escaped() {
     assert!(text.contains(r"Saved the results to b\r"), "{text}");
 }
 
-/// Release 1e06e1a saved these results, from this photo. Neither file may ever be made anew.
+/// Releases 1e06e1a and 6d1ddeb saved these results, from this photo. Neither file may ever be made
+/// anew.
 #[test]
 fn released_results_are_the_same_and_may_be_replaced() {
     let (folder, released) = (
