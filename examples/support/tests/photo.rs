@@ -106,8 +106,19 @@ fn with_segment(jpeg: &[u8], marker: u8, content: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_jpeg_may_lack_its_end_marker_but_none_of_its_data() {
-    for (kind, file) in CATS.into_iter().enumerate() {
+fn a_progressive_jpeg_may_lack_nothing() {
+    for file in [CATS[2], include_bytes!("cat-progressive-restarts.jpg")] {
+        assert_eq!(decode(Cursor::new(file)).unwrap().dimensions(), (48, 32));
+        for len in 3..file.len() {
+            let error = decode(Cursor::new(&file[..len])).unwrap_err();
+            assert_eq!(error.to_string(), "it is cut short", "{len} bytes");
+        }
+    }
+}
+
+#[test]
+fn a_baseline_jpeg_may_lack_its_end_marker_but_none_of_its_data() {
+    for (kind, file) in CATS[..2].iter().enumerate() {
         let whole = decode(Cursor::new(file)).unwrap();
         for lost in [1, 2] {
             let photo = decode(Cursor::new(&file[..file.len() - lost])).unwrap();

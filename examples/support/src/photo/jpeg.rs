@@ -8,12 +8,8 @@ use zune_jpeg::{JpegDecoder, JpegScale};
 
 const CUT_SHORT: &str = "it is cut short";
 
-const PROGRESSIVE_FRAME: u8 = 0xc2;
 const END_OF_IMAGE: u8 = 0xd9;
 const START_OF_SCAN: u8 = 0xda;
-
-/// Of a block of 8 by 8 samples.
-const COEFFICIENTS: usize = 64;
 
 /// What a reduction leaves of the shorter side, where it can: well over any ResNet's input.
 const REDUCED_SIDE: usize = 800;
@@ -26,16 +22,9 @@ pub(super) struct Jpeg {
 }
 
 impl Jpeg {
-    /// Adds the end marker, if the file stops in or after its last scan.
+    /// Adds the end marker, if a baseline file stops in or after its last scan.
     pub(super) fn new(mut bytes: Vec<u8>) -> Result<Self> {
-        let ending = ending(&bytes).context(CUT_SHORT)?;
-        if ending == Ending::ProgressiveScan {
-            // Even a strict decoder lets such a scan run into a marker. But no Huffman code is all
-            // ones, so it refuses a scan that goes on into these, and skips them after a whole one.
-            bytes.pop_if(|byte| *byte == 0xff);
-            bytes.extend([0xff, 0].repeat(16));
-        }
-        let lacked_end = ending != Ending::Marker;
+        let lacked_end = ending(&bytes).context(CUT_SHORT)? != Ending::Marker;
         if lacked_end {
             // Any number of 0xff may come before a marker, so half a marker does no harm.
             bytes.extend([0xff, END_OF_IMAGE]);
@@ -90,13 +79,12 @@ impl Jpeg {
 enum Ending {
     Marker,
     SequentialScan,
-    ProgressiveScan,
 }
 
-/// How the first image in `rest` ends. `None` if it stops before its last scan.
+/// How the first image in `rest` ends. `None` if it stops before its last scan, or is progressive and
+/// has no end marker: no decoder tells reliably whether such a scan is whole.
 fn ending(mut rest: &[u8]) -> Option<Ending> {
-    let mut progressive = false;
-    // The coefficients, over all components, that no scan has yet given to their last bit.
+    // The components of a sequential frame that no scan has yet given.
     let mut unfinished = None;
     while let Some(at) = rest.iter().position(|&byte| byte == 0xff) {
         rest = &rest[at + 1..];
@@ -110,25 +98,12 @@ fn ending(mut rest: &[u8]) -> Option<Ending> {
         let segment;
         (segment, rest) = rest[3..].split_at_checked(length.saturating_sub(2).into())?;
         match (marker, segment) {
-            (0xc0..=PROGRESSIVE_FRAME, &[_, _, _, _, _, components, ..]) => {
-                progressive = marker == PROGRESSIVE_FRAME;
-                unfinished = Some(usize::from(components) * COEFFICIENTS);
-            }
-            (START_OF_SCAN, &[components, .., first, last, bits]) => {
-                let finished = match (progressive, bits & 0xf) {
-                    (false, _) => COEFFICIENTS,
-                    (true, 0) => (first..=last).len(),
-                    (true, _) => 0,
-                };
-                let finished = usize::from(components) * finished;
-                unfinished = unfinished.map(|count| count.saturating_sub(finished));
+            (0xc0 | 0xc1, &[_, _, _, _, _, components, ..]) => unfinished = Some(components),
+            (START_OF_SCAN, &[components, ..]) => {
+                unfinished = unfinished.map(|count| count.saturating_sub(components));
             }
             _ => {}
         }
     }
-    (unfinished == Some(0)).then_some(if progressive {
-        Ending::ProgressiveScan
-    } else {
-        Ending::SequentialScan
-    })
+    (unfinished == Some(0)).then_some(Ending::SequentialScan)
 }

@@ -97,7 +97,7 @@ fn open_within(path: &Path, limits: Limits) -> Result<RgbImage> {
 
 /// Decodes a JPEG, PNG or WebP image of any colour type and depth, turns it as its EXIF data
 /// says, and lays it on white if it is transparent. Of a JPEG with a gain map, a second view or a
-/// video after it, this is the first image. Its end marker may be missing.
+/// video after it, this is the first image. A baseline JPEG may lack its end marker.
 ///
 /// # Errors
 /// If the data is none of those, is damaged, or has no pixels or more than [`MAX_PIXELS`].
