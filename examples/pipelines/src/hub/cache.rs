@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `refs/main` | The commit that is cached |
 //! | `blobs/ETAG` | A file's contents |
-//! | `snapshots/COMMIT/NAME` | A link to its blob |
+//! | `snapshots/COMMIT/NAME` | A link to its blob, or the contents where there are no links |
 //! | `.no_exist/COMMIT/NAME` | Nothing: the commit has no such file |
 
 use std::fs::{self, File};
@@ -13,21 +13,31 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::environment;
+use super::checksum;
 
 pub struct Cache {
     pub folder: PathBuf,
     locks: PathBuf,
+    /// A field, so that a test can stand in for a file system without links.
+    link: fn(&str, &Path) -> io::Result<()>,
 }
 
 impl Cache {
-    pub fn new(repository: &str) -> Result<Self> {
-        let root = environment::cache()?;
+    /// `root` is the folder that holds every repository.
+    pub fn new(root: &Path, repository: &str) -> Self {
         let name = format!("models--{}", repository.replace('/', "--"));
-        Ok(Self {
+        Self {
             folder: root.join(&name),
             locks: root.join(".locks").join(&name),
-        })
+            link,
+        }
+    }
+
+    /// Fails unless it takes new files.
+    pub fn check_writable(&self) -> io::Result<()> {
+        let blobs = self.folder.join("blobs");
+        fs::create_dir_all(&blobs)?;
+        tempfile::tempfile_in(blobs).map(drop)
     }
 
     /// The cached commit, if any file of the repository has been asked for.
@@ -42,8 +52,7 @@ impl Cache {
 
     pub fn set_commit(&self, commit: &str) -> Result<()> {
         let path = self.folder.join("refs/main");
-        let _lock = self.lock("main")?;
-        let partial = path.with_extension("incomplete");
+        let (_lock, partial) = self.reserve("main");
         write(&partial, |partial| fs::write(partial, commit))?;
         write(&path, |path| fs::rename(&partial, path))
     }
@@ -73,28 +82,38 @@ impl Cache {
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let path = self.file(commit, name)?;
-        let blobs = self.folder.join("blobs");
-        let blob = blobs.join(part(etag)?);
-        let _lock = self.lock(etag)?;
-
-        let is_whole = |path: &Path| {
-            fs::metadata(path).is_ok_and(|found| size.is_none_or(|size| found.len() == size))
+        let blob = self.folder.join("blobs").join(part(etag)?);
+        let (_lock, partial) = self.reserve(etag);
+        if path.is_file() {
+            return Ok(path);
+        }
+        let up = "../".repeat(2 + name.matches('/').count());
+        let link = || {
+            write(&path, |path| {
+                (self.link)(&format!("{up}blobs/{etag}"), path)
+            })
+            .is_ok()
         };
-        if !is_whole(&blob) && !is_whole(&path) {
-            // The name is fixed, so that the next run takes over what an interrupted one left.
-            let partial = blobs.join(format!("{etag}.incomplete"));
-            write(&partial, |partial| fs::write(partial, ""))?;
-            if let Err(error) = fill(&partial) {
-                // The download's error is the one to report, and nothing reads a partial file.
-                let _ = fs::remove_file(&partial);
-                return Err(error);
+
+        if let Ok(found) = fs::metadata(&blob) {
+            let is_whole = size.is_none_or(|size| found.len() == size)
+                && checksum::matches(&blob, etag)
+                    .with_context(|| format!("cannot read {}", blob.display()))?;
+            if !is_whole {
+                write(&blob, |blob| fs::remove_file(blob))?;
+            } else if link() {
+                return Ok(path);
             }
-            write(&blob, |blob| fs::rename(&partial, blob))?;
         }
-        if !is_whole(&path) {
-            let up = "../".repeat(2 + name.matches('/').count());
-            write(&path, |path| link(&format!("{up}blobs/{etag}"), path))?;
+        write(&partial, |partial| fs::write(partial, ""))?;
+        if let Err(error) = fill(&partial) {
+            // The download's error is the one to report, and nothing reads a partial file.
+            let _ = fs::remove_file(&partial);
+            return Err(error);
         }
+        // Until its blob is there, a link counts as no file.
+        let place = if link() { &blob } else { &path };
+        write(place, |place| fs::rename(&partial, place))?;
         Ok(path)
     }
 
@@ -106,13 +125,21 @@ impl Cache {
         Ok(path)
     }
 
-    /// The system releases the lock when its holder ends, however that happens.
-    fn lock(&self, name: &str) -> Result<File> {
-        write(&self.locks.join(format!("{name}.lock")), |path| {
+    /// A path for the unfinished file `name`, which no other run writes to while the lock is held.
+    /// The system releases that when its holder ends, however that happens.
+    fn reserve(&self, name: &str) -> (Option<File>, PathBuf) {
+        let lock = write(&self.locks.join(format!("{name}.lock")), |path| {
             let file = File::create(path)?;
             file.lock()?;
             Ok(file)
-        })
+        });
+        let partial = match lock {
+            // The name is fixed, so that the next run takes over what an interrupted one left.
+            Ok(_) => format!("{name}.incomplete"),
+            // Some file systems have no locks. Each run then makes its own copy.
+            Err(_) => format!("{name}.{:x}.incomplete", fastrand::u64(..)),
+        };
+        (lock.ok(), self.folder.join("blobs").join(partial))
     }
 }
 
@@ -136,12 +163,34 @@ fn write<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> Result<
 
 /// Makes `path` lead to `blob`, which is relative to its folder.
 fn link(blob: &str, path: &Path) -> io::Result<()> {
-    if path.symlink_metadata().is_ok() {
+    if path.is_symlink() && !path.exists() {
         fs::remove_file(path)?;
     }
     cfg_select! {
         unix => std::os::unix::fs::symlink(blob, path),
-        // Windows keeps symbolic links for privileged users.
-        _ => fs::hard_link(path.with_file_name(blob), path),
+        windows => std::os::windows::fs::symlink_file(blob.replace('/', "\\"), path),
+        _ => Err(ErrorKind::Unsupported.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_links_the_snapshot_holds_the_contents() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let cache = Cache {
+            link: |_, _| Err(ErrorKind::Unsupported.into()),
+            ..Cache::new(root.path(), "tiny/bert")
+        };
+        for name in ["file", "folder/twin"] {
+            let fill = |path: &Path| Ok(fs::write(path, "cat")?);
+            let path = cache.store("commit", name, ("tag", Some(3)), fill)?;
+            assert_eq!(path, cache.file("commit", name)?);
+            assert!(!path.is_symlink() && fs::read(path)? == b"cat");
+        }
+        assert_eq!(fs::read_dir(cache.folder.join("blobs"))?.count(), 0);
+        Ok(())
     }
 }

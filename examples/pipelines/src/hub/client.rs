@@ -32,7 +32,9 @@ pub struct Client {
     agent: Agent,
     endpoint: Url,
     token: Option<String>,
-    repository: String,
+    /// The variable that names a proxy.
+    proxy: Option<&'static str>,
+    pub repository: String,
 }
 
 impl Client {
@@ -49,6 +51,7 @@ impl Client {
             agent: config.build().new_agent(),
             endpoint: environment::endpoint()?,
             token: environment::token()?,
+            proxy: environment::proxy()?,
             repository: repository.into(),
         })
     }
@@ -135,11 +138,13 @@ impl Client {
             .timeout_per_write(limit)
             .timeout_per_read(limit);
         self.agent.run(request.build()).map_err(|error| {
+            let route = self.proxy.map(|name| format!(" and the proxy in {name}"));
+            let route = route.unwrap_or_default();
             Failure::passing(match error {
                 ureq::Error::Timeout(_) => anyhow!("the Hub timed out: {timeout} sets the limit"),
                 _ => anyhow!(
-                    "cannot reach the Hub ({error}): check the network, set HF_HUB_OFFLINE=1 to \
-                     use only the cache, or give --model a folder or a saved file"
+                    "cannot reach the Hub ({error}): check the network{route}, set \
+                     HF_HUB_OFFLINE=1 to use only the cache, or give --model a folder or a saved file"
                 ),
             })
         })
@@ -151,6 +156,9 @@ impl Client {
         let no_repository = header(headers, "x-error-code") == Some("RepoNotFound");
         match status.as_u16() {
             200 => Ok(()),
+            429 if let Some(reset) = rate_limit_reset(headers) => {
+                Err(Failure::Limited(error, reset))
+            }
             408 | 429 | 500..=599 => {
                 let asked = number(headers, "retry-after").unwrap_or(0);
                 Err(Failure::Passing(error, Duration::from_secs(asked)))
@@ -192,6 +200,24 @@ fn receive(body: impl Read, size: u64, mut sink: impl Write) -> Result<(), Failu
         return Err(Failure::passing(error));
     }
     Ok(())
+}
+
+/// When every quota that is used up has been renewed. `RateLimit` lists them as `"NAME";r=0;t=8`,
+/// with the requests that remain and the seconds until then.
+fn rate_limit_reset(headers: &HeaderMap) -> Option<Duration> {
+    let lists = headers
+        .get_all("ratelimit")
+        .iter()
+        .flat_map(|list| list.to_str());
+    let seconds = lists.flat_map(|list| list.split(',')).filter_map(|quota| {
+        let parameter = |name| {
+            let mut pairs = quota.split(';').filter_map(|pair| pair.split_once('='));
+            let (_, value) = pairs.find(|(key, _)| key.trim() == name)?;
+            value.trim().parse::<u64>().ok()
+        };
+        parameter("t").filter(|_| parameter("r") == Some(0))
+    });
+    seconds.max().map(Duration::from_secs)
 }
 
 /// A missing repository or revision is a 404 too, with another code. A mirror may give no code.

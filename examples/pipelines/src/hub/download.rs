@@ -2,15 +2,20 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::cache::Cache;
 use super::client::{Answer, Client, Remote};
-use super::environment;
-use super::retry::retry;
+use super::retry::{Failure, GaveUp, retry};
+use super::{checksum, environment, scratch};
 use crate::cli::warn;
+
+/// Whether the Hub is taken to be down. That holds for the whole run: were it to come back, it could
+/// complete a model whose settings had been taken for missing.
+static DOWN: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -22,76 +27,111 @@ pub enum Need {
 
 /// A cached file is used as it is, so that a second run needs no network.
 pub fn file(repository: &str, name: &str, need: Need) -> Result<Option<PathBuf>> {
-    let cache = Cache::new(repository)?;
-    let commit = cache.commit()?;
-    if let Some(commit) = &commit {
-        let path = cache.file(commit, name)?;
-        if path.is_file() {
-            return Ok(Some(path));
-        }
-        if cache.is_missing(commit, name)? {
-            return Ok(None);
+    let cache = Cache::new(&environment::cache()?, repository);
+    let own = scratch::existing().map(|root| Cache::new(&root, repository));
+    let mut commit = None;
+    for cache in [&cache].into_iter().chain(&own) {
+        commit = commit.or(cache.commit()?);
+        if let Some(commit) = &commit {
+            let path = cache.file(commit, name)?;
+            if path.is_file() {
+                return Ok(Some(path));
+            }
+            if cache.is_missing(commit, name)? {
+                return Ok(None);
+            }
         }
     }
-    if environment::offline() {
-        if need == Need::Either {
-            return Ok(None);
+    const UNAVAILABLE: &str = "the Hub is not available";
+    let why = if environment::offline() {
+        "HF_HUB_OFFLINE is set"
+    } else if DOWN.load(Ordering::Relaxed) {
+        UNAVAILABLE
+    } else {
+        let failed = || format!("cannot download {name} of {repository}");
+        let client = Client::new(repository).with_context(failed)?;
+        match ask(&client, &cache, commit.as_deref(), name) {
+            Err(error) if error.is::<GaveUp>() && commit.is_some() && need != Need::Required => {
+                warn(format_args!("only the cache is used: {error:#}"));
+                DOWN.store(true, Ordering::Relaxed);
+                UNAVAILABLE
+            }
+            answer => {
+                let kept = answer.and_then(|answer| keep(&client, cache, answer, name));
+                return kept.with_context(failed);
+            }
         }
-        ensure!(
-            need == Need::Optional && commit.is_some(),
-            "{name} of {repository} is not cached in {}, and HF_HUB_OFFLINE is set",
+    };
+    match need {
+        Need::Either => {}
+        Need::Optional if commit.is_some() => warn(format_args!(
+            "{name} is not cached and {why}, so {repository} is taken to have none"
+        )),
+        _ => bail!(
+            "{name} of {repository} is not cached in {}, and {why}",
             cache.folder.display()
-        );
-        warn(format_args!(
-            "{name} is not cached and HF_HUB_OFFLINE is set, so {repository} is taken to have none"
-        ));
-        return Ok(None);
+        ),
     }
-    Client::new(repository)
-        .and_then(|client| download(&client, &cache, commit.as_deref(), name))
-        .with_context(|| format!("cannot download {name} of {repository}"))
+    Ok(None)
 }
 
-fn download(
-    client: &Client,
-    cache: &Cache,
-    cached: Option<&str>,
-    name: &str,
-) -> Result<Option<PathBuf>> {
-    let Answer { commit, file } = ask(client, cache, cached, name)?;
+/// All files of a model come from one commit, even if its repository moves on meanwhile.
+fn ask(client: &Client, cache: &Cache, cached: Option<&str>, name: &str) -> Result<Answer> {
+    let latest = || retry(|| client.ask("main", name));
+    let commit = match cached {
+        Some(commit) => commit.to_owned(),
+        None => match latest()? {
+            Answer {
+                commit: Some(commit),
+                file: Some(_),
+            } => commit,
+            missing => return Ok(missing),
+        },
+    };
+    match retry(|| client.ask(&commit, name)) {
+        Ok(answer) if answer.commit.as_ref() == Some(&commit) => return Ok(answer),
+        Err(error) if error.is::<GaveUp>() => return Err(error),
+        _ => {}
+    }
+    // Some mirrors serve only the branch, which will do for as long as it is at that commit.
+    let answer = latest()?;
+    ensure!(
+        answer.commit.as_ref().is_none_or(|new| *new == commit),
+        "the model has changed since it was cached: delete {} to get the new one",
+        cache.folder.display()
+    );
+    Ok(answer)
+}
+
+/// Caches the file that `answer` tells of, or that there is none.
+fn keep(client: &Client, mut cache: Cache, answer: Answer, name: &str) -> Result<Option<PathBuf>> {
     // A 404 that names no commit may be a proxy's, so it is believed for this run only.
-    let Some(commit) = commit else {
+    let Some(commit) = answer.commit else {
         return Ok(None);
     };
-    let path = if let Some(file) = file {
+    if let Err(error) = cache.check_writable() {
+        if answer.file.is_some() {
+            warn(format_args!(
+                "{name} is downloaded for this run only, since {} cannot be written: {}",
+                cache.folder.display(),
+                error.kind()
+            ));
+        }
+        cache = Cache::new(&scratch::create()?, &client.repository);
+    }
+    let path = if let Some(file) = answer.file {
         let bar = progress_bar(name, file.size)?;
         let fill = |path: &Path| fetch(client, &file, path, &bar);
         Some(cache.store(&commit, name, (&file.etag, file.size), fill)?)
     } else {
-        cache.set_missing(&commit, name)?;
+        // The record only saves a later run the question.
+        let _ = cache.set_missing(&commit, name);
         None
     };
-    if cached.is_none() {
+    if cache.commit()?.is_none() {
         cache.set_commit(&commit)?;
     }
     Ok(path)
-}
-
-/// All files of a model come from one commit, even if its repository has moved on since the first.
-fn ask(client: &Client, cache: &Cache, cached: Option<&str>, name: &str) -> Result<Answer> {
-    // Some mirrors serve only the branch.
-    let latest = retry(|| client.ask("main", name))?;
-    let moved = |cached: &&str| latest.commit.as_deref().is_some_and(|new| new != *cached);
-    let Some(cached) = cached.filter(moved) else {
-        return Ok(latest);
-    };
-    let advice = || {
-        let folder = cache.folder.display();
-        format!("the model has changed since it was cached: delete {folder} to get the new one")
-    };
-    let answer = retry(|| client.ask(cached, name)).with_context(advice)?;
-    ensure!(answer.commit.as_deref() == Some(cached), advice());
-    Ok(answer)
 }
 
 fn fetch(client: &Client, remote: &Remote, path: &Path, bar: &ProgressBar) -> Result<()> {
@@ -100,7 +140,14 @@ fn fetch(client: &Client, remote: &Remote, path: &Path, bar: &ProgressBar) -> Re
         bar.reset();
         let file = File::create(path).with_context(cannot_write)?;
         client.fetch(remote, bar.wrap_write(&file))?;
-        Ok(file.sync_all().with_context(cannot_write)?)
+        file.sync_all().with_context(cannot_write)?;
+        if !checksum::matches(path, &remote.etag).with_context(cannot_write)? {
+            return Err(Failure::passing(anyhow!(
+                "what the Hub sent is damaged: its checksum is not the ETag {}",
+                remote.etag
+            )));
+        }
+        Ok(())
     })
 }
 

@@ -50,6 +50,27 @@ pub fn token() -> Result<Option<String>> {
     }
 }
 
+/// The variable whose proxy ureq takes. It would pass over one that it cannot use, and go direct.
+pub fn proxy() -> Result<Option<&'static str>> {
+    const NAMES: [&str; 6] = [
+        "ALL_PROXY",
+        "all_proxy",
+        "HTTPS_PROXY",
+        "https_proxy",
+        "HTTP_PROXY",
+        "http_proxy",
+    ];
+    let Some(name) = NAMES.into_iter().find(|name| text(name).is_some()) else {
+        return Ok(None);
+    };
+    // The value is not shown, since it may hold a password.
+    ensure!(
+        ureq::Proxy::new(&env::var(name)?).is_ok(),
+        "{name} is not the address of an http, https, socks4 or socks5 proxy"
+    );
+    Ok(Some(name))
+}
+
 /// The time in the variable `name`, where 0 stands for the default.
 pub fn timeout(name: &str) -> Result<Duration> {
     let value = text(name).unwrap_or_else(|| "0".into());

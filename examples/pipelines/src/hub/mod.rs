@@ -1,28 +1,31 @@
 //! Finding a model's files: on the Hugging Face Hub, in a folder, or as one saved file.
 
 mod cache;
+mod checksum;
 mod client;
 mod download;
 mod environment;
 mod retry;
+mod scratch;
 mod weights;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use download::Need;
+pub use scratch::remove as remove_scratch;
 pub use weights::Weights;
 pub(crate) use weights::check_finite;
 
 /// Where a model comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// A repository of the Hub, such as `timm/resnet18.a1_in1k`.
+    /// A repository of the Hub, such as `timm/resnet18.a1_in1k` or `gpt2`.
     Hub(String),
     /// A folder that is laid out like such a repository.
     Folder(PathBuf),
@@ -55,18 +58,26 @@ impl Source {
     /// # Errors
     /// If the model has no such file, and as [`optional_file`](Self::optional_file).
     pub fn file(&self, name: &str) -> Result<PathBuf> {
-        self.find(name, Need::Required)?
-            .with_context(|| match self {
+        let found = self.find(name, Need::Required).and_then(|path| {
+            path.with_context(|| match self {
                 // The Hub's answer does not always tell the two apart.
                 Self::Hub(_) => format!("the Hub has no model {self}, or it has no {name}"),
                 _ => format!("{self} has no {name}"),
             })
+        });
+        match self {
+            // A name of one part is as likely to be a mistyped path.
+            Self::Hub(model) if !model.contains('/') => found.with_context(|| {
+                format!("the model {model:?} is no file or folder, so it is taken for a Hub name")
+            }),
+            _ => found,
+        }
     }
 
     /// [`file`](Self::file), for one that a model may lack.
     ///
-    /// With `HF_HUB_OFFLINE`, a file of a cached model that is neither cached nor recorded as
-    /// missing counts as missing, with a warning.
+    /// With `HF_HUB_OFFLINE` or while the Hub is down, a file of a cached model that is neither
+    /// cached nor recorded as missing counts as missing, with a warning.
     ///
     /// # Errors
     /// If a download is needed and fails, if the file is a Git LFS pointer, or if this is a saved
@@ -126,12 +137,11 @@ impl fmt::Display for Source {
 
 /// Keeps a mistyped path from being sent to the Hub, where it can be told from a name.
 fn is_repository_name(model: &str) -> bool {
-    let parts = Path::new(model).components();
     !model.ends_with(".safetensors")
-        && model.matches('/').count() == 1
-        && parts
-            .map(|part| matches!(part, Component::Normal(_)))
-            .eq([true, true])
+        && model.matches('/').count() <= 1
+        && model
+            .split('/')
+            .all(|part| !matches!(part, "" | "." | ".."))
         && model
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c))

@@ -22,7 +22,8 @@ fn serve(folder: PathBuf) -> SocketAddr {
             let lines = BufReader::new(&stream).lines().map(Result::unwrap);
             let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let path = request[0].split(' ').nth(1).unwrap();
-            let name = path.strip_prefix("/tiny/bert/resolve/main/");
+            let file = path.strip_prefix("/tiny/bert/resolve/");
+            let name = file.and_then(|file| Some(file.split_once('/')?.1));
             let (status, body) = match name.map(|name| fs::read(folder.join(name))) {
                 Some(Ok(body)) => ("200 OK", body),
                 Some(Err(_)) => ("404 Not Found", Vec::new()),

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::mock::{COMMIT, CONTENTS, Mock, Reply};
+use crate::mock::{COMMIT, CONTENTS, Mock, Reply, SHA256};
 use crate::user::{User, assert_error, report};
 
 const OFFLINE: &[(&str, &str)] = &[("HF_HUB_OFFLINE", "1")];
 
 #[test]
 fn the_layout_is_pythons_and_a_second_run_asks_nothing() {
-    let hub = Mock::new(|request| match request.path.as_str() {
-        "/tiny/bert/resolve/main/folder/file" => Reply::file(),
-        _ => Reply::missing(),
+    let hub = Mock::new(|request| match request.path.ends_with("/folder/file") {
+        true => Reply::file(),
+        false => Reply::missing(),
     });
     let user = User::new();
     for variables in [&[], &[], OFFLINE] {
@@ -22,7 +22,7 @@ fn the_layout_is_pythons_and_a_second_run_asks_nothing() {
             &user.get(&hub, "folder/other", variables),
             "no folder/other",
         );
-        assert_eq!(hub.requests().len(), 3);
+        assert_eq!(hub.requests().len(), 4);
     }
     let read = |path: &str| fs::read_to_string(user.cache().join(path)).unwrap();
     assert_eq!(read("refs/main"), COMMIT);
@@ -43,7 +43,7 @@ fn offline_a_cached_model_runs_without_an_optional_file() {
     );
     assert!(report.ends_with("\nnone"), "{report}");
     assert_error(&user.get(&hub, "other", OFFLINE), "HF_HUB_OFFLINE is set");
-    assert_eq!(hub.requests().len(), 2);
+    assert_eq!(hub.requests().len(), 3);
 }
 
 #[test]
@@ -68,6 +68,61 @@ fn files_of_two_commits_are_not_mixed() {
     let forgetful = moved_on(|| Reply::page(404, ""));
     assert_error(&user.get(&forgetful, "other?", &[]), "has changed since");
     assert_eq!(user.get(&moved_on(Reply::file), "other?", &[]), CONTENTS);
+}
+
+#[test]
+fn every_file_is_fetched_by_the_commit_that_was_resolved() {
+    // The branch moves on right after the first question.
+    let hub =
+        Mock::new(
+            |request| match (request.path.contains(COMMIT), request.get, request.earlier) {
+                (true, ..) | (_, false, 0) => Reply::file(),
+                _ => Reply::file().with("X-Repo-Commit", "f".repeat(40)),
+            },
+        );
+    assert_eq!(User::new().get(&hub, "file,other", &[]), CONTENTS.repeat(2));
+    let requests = hub.requests();
+    assert!(
+        requests[1..]
+            .iter()
+            .all(|request| request.path.contains(COMMIT)),
+        "{requests:?}"
+    );
+}
+
+#[test]
+fn a_mirror_may_serve_only_the_branch() {
+    let hub = Mock::new(|request| match request.path.contains("/main/") {
+        true => Reply::file(),
+        false => Reply::page(404, ""),
+    });
+    assert_eq!(
+        User::new().get(&hub, "file,other?", &[]),
+        CONTENTS.repeat(2)
+    );
+}
+
+#[test]
+fn a_damaged_blob_is_not_reused() {
+    let (user, hub) = (
+        User::new(),
+        Mock::new(|_| Reply::file().with("ETag", SHA256)),
+    );
+    assert_eq!(user.get(&hub, "file", &[]), CONTENTS);
+    fs::write(
+        user.cache().join("blobs").join(SHA256),
+        CONTENTS.to_uppercase(),
+    )
+    .unwrap();
+    assert_eq!(user.get(&hub, "twin", &[]), CONTENTS);
+}
+
+#[test]
+fn a_name_may_have_one_part() {
+    let (user, hub) = (User::new(), Mock::healthy());
+    assert_eq!(user.get(&hub, "file", &[("TEST_MODEL", "gpt2")]), CONTENTS);
+    assert_eq!(hub.requests()[0].path, "/gpt2/resolve/main/file");
+    assert!(user.cache().with_file_name("models--gpt2").is_dir());
 }
 
 #[test]

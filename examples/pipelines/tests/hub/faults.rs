@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::mock::{CONTENTS, Mock, Reply};
+use crate::mock::{CONTENTS, GIT_HASH, Mock, Reply, SHA256};
 use crate::user::User;
 
 const IMPATIENT: &[(&str, &str)] = &[("HF_HUB_DOWNLOAD_TIMEOUT", "1")];
@@ -35,6 +35,42 @@ fn a_download_outlasts_passing_faults() {
     assert_eq!(User::new().get(&hub, "file", &[]), CONTENTS);
 }
 
+fn waited(seconds: u32) -> String {
+    format!(
+        "warning: the Hub answers 429 Too Many Requests: waiting {seconds} s, as it asks\n{CONTENTS}"
+    )
+}
+
+#[test]
+fn a_rate_limit_is_waited_out() {
+    let hub = Mock::new(|request| match (request.get, request.earlier) {
+        (false, 0) => {
+            Reply::page(429, "").with("RateLimit", r#""api";r=5;t=200, "resolvers";r=0;t=8"#)
+        }
+        _ => Reply::file(),
+    });
+    let start = Instant::now();
+    assert_eq!(User::new().get(&hub, "file", &[]), waited(8));
+    assert!(start.elapsed() >= Duration::from_secs(8));
+    let endless =
+        Mock::new(|_| Reply::page(429, "").with("RateLimit", r#""resolvers";r=0;t=9000"#));
+    User::new().assert_fails(&endless, &[], "try again in 9000 s");
+}
+
+#[test]
+fn a_body_of_the_right_size_must_have_the_etag_s_hash() {
+    for etag in [SHA256, GIT_HASH] {
+        let damaged_for = |gets: usize| {
+            Mock::new(move |request| match request.get && request.earlier < gets {
+                true => Reply::page(200, "the contents of \0\0\0\0\0\0\0's file"),
+                false => Reply::file().with("ETag", format!("\"{etag}\"")),
+            })
+        };
+        User::new().assert_fails(&damaged_for(4), &[], "its checksum is not the ETag");
+        assert_eq!(User::new().get(&damaged_for(1), "file", &[]), CONTENTS);
+    }
+}
+
 #[test]
 fn retry_after_is_waited_for_unless_it_is_long() {
     let limited = |seconds: u32| {
@@ -44,7 +80,7 @@ fn retry_after_is_waited_for_unless_it_is_long() {
         })
     };
     let start = Instant::now();
-    assert_eq!(User::new().get(&limited(2), "file", &[]), CONTENTS);
+    assert_eq!(User::new().get(&limited(2), "file", &[]), waited(2));
     assert!(start.elapsed() >= Duration::from_secs(2));
     User::new().assert_fails(&limited(300), &[], "try again in 300 s");
 }

@@ -4,5 +4,7 @@ mod cache;
 mod faults;
 mod mock;
 mod pointers;
+mod proxy;
 mod requests;
+mod shared;
 mod user;

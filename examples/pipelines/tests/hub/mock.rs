@@ -8,6 +8,9 @@ use std::time::Duration;
 
 pub const COMMIT: &str = "0123456789012345678901234567890123456789";
 pub const CONTENTS: &str = "the contents of a model's file";
+/// What `sha256sum` and `git hash-object` print for them.
+pub const SHA256: &str = "cfd6658aa2639ba28acf3632ab8b14da4df656bc0dc686868483956dad620eec";
+pub const GIT_HASH: &str = "388dc5a611f523be186d415a00eecd863eec3345";
 
 const MAX_REQUESTS: usize = 64;
 const MAX_SILENCE: Duration = Duration::from_secs(20);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use quantlane_example_pipelines::hub::Source;
+use quantlane_example_pipelines::hub::{self, Source};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -14,13 +14,16 @@ use crate::mock::{CONTENTS, Mock};
 #[test]
 #[ignore = "the other tests start it"]
 fn child() {
-    let Ok(name) = env::var("TEST_FILE") else {
-        return;
-    };
+    let names = env::var("TEST_FILE").unwrap_or_default();
+    names.split_terminator(',').for_each(get);
+    hub::remove_scratch();
+}
+
+fn get(name: &str) {
     let model = env::var("TEST_MODEL").unwrap();
     let outcome = Source::resolve(&model).and_then(|source| match name.strip_suffix('?') {
         Some(name) => source.optional_file(name),
-        None => source.file(&name).map(Some),
+        None => source.file(name).map(Some),
     });
     match outcome {
         Ok(Some(path)) => eprint!("{}", String::from_utf8_lossy(&fs::read(path).unwrap())),
@@ -47,7 +50,8 @@ impl User {
             .join(".cache/huggingface/hub/models--tiny--bert")
     }
 
-    /// Asks `hub` for the file `name` of `tiny/bert`. A final `?` makes it optional.
+    /// Asks `hub` for the file `name` of `tiny/bert`. A final `?` makes it optional, and commas part
+    /// several.
     pub fn command(&self, hub: &Mock, name: &str) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", "user::child", "--ignored", "--nocapture"]);
