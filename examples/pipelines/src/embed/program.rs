@@ -20,7 +20,8 @@ use crate::text::input::{Input, SAMPLE_QUERY, SAMPLES, Sink};
 const SAVED: Kind = Kind {
     name: "a sentence model written by --save",
     model: true,
-    tensors: &["tokenizer.json"],
+    // A reranker and a language model have a tokenizer too, and other programs' models a config.
+    tensors: &["tokenizer.json", "config.json", "positions"],
 };
 
 /// Embeds text with an int8 BERT or RoBERTa, by default sentence-transformers/all-MiniLM-L6-v2.

@@ -8,6 +8,7 @@ pub mod fixtures;
 mod released;
 mod rerank;
 mod roberta;
+pub mod save;
 mod vit;
 
 use std::path::PathBuf;
