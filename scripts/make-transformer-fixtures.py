@@ -73,9 +73,10 @@ def vit(folder: Path, scratch: Path) -> None:
     tall.save(folder / "tall.png")
 
     def run(path: Path) -> Edits:
-        inputs = hf.AutoImageProcessor.from_pretrained(path)([photo, tall], return_tensors="pt")
-        logits = hf.AutoModelForImageClassification.from_pretrained(path)(**inputs).logits
-        return {"scores": rounded(logits.softmax(1))}
+        answers = hf.pipeline("image-classification", str(path))([photo, tall])
+        named = [{entry["label"]: entry["score"] for entry in answer} for answer in answers]
+        scores = [[photo[label] for label in labels.values()] for photo in named]
+        return {"scores": rounded(torch.tensor(scores))}
 
     def processor(**keys: object) -> Edits:
         return {"preprocessor_config.json": keys}
@@ -86,6 +87,8 @@ def vit(folder: Path, scratch: Path) -> None:
         "own statistics": processor(image_mean=[0.4, 0.5, 0.6], image_std=0.25, size=14),
         "bicubic": processor(resample=3, rescale_factor=0.005),
         "not normalized": processor(do_normalize=False),
+        "several labels": {"config.json": {"problem_type": "multi_label_classification"}},
+        "regression": {"config.json": {"problem_type": "regression"}},
     }
     write(folder, scratch, cases, run)
 
@@ -103,11 +106,23 @@ def roberta(folder: Path, scratch: Path) -> None:
             hf.AutoTokenizer.from_pretrained(path),
             hf.AutoModel.from_pretrained(path),
         )
+        tokenizer.model_max_length = 24
         tokens = [tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS]
         means = torch.cat([model(**inputs).last_hidden_state.mean(1) for inputs in tokens])
         return {"embeddings": rounded(torch.nn.functional.normalize(means)), **scores(path)}
 
     xlm = {"model_type": "xlm-roberta", "architectures": ["XLMRobertaForSequenceClassification"]}
+
+    def sentencepiece(config: Edits | None) -> Edits:
+        """A file as XLM-R's own is written, which keeps every space. Its class does not."""
+        words = [*list(vocab)[:5], "▁", "▁the", "▁cat", "▁dog", "▁sat", *"acdeghmnost"]
+        file = {
+            "normalizer": {"type": "Replace", "pattern": {"String": "dog"}, "content": "cat"},
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True},
+            "model": {"type": "Unigram", "unk_id": 3, "vocab": [[word, -1.0] for word in words]},
+        }
+        return {"config.json": xlm, "tokenizer.json": file, "tokenizer_config.json": config}
+
     cases: dict[str, Edits] = {
         "as saved": {},
         "a space first": {"tokenizer_config.json": {"add_prefix_space": True}},
@@ -115,6 +130,11 @@ def roberta(folder: Path, scratch: Path) -> None:
             "config.json": xlm,
             "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
         },
+        "xlm's tokenizer": sentencepiece(
+            {"tokenizer_class": "XLMRobertaTokenizer", "add_prefix_space": None}
+        ),
+        "xlm's, no space first": sentencepiece({"tokenizer_class": None}),
+        "xlm's, with no config": sentencepiece(None),
     }
     write(folder, scratch, cases, run)
 
@@ -122,6 +142,8 @@ def roberta(folder: Path, scratch: Path) -> None:
 def scores(path: Path) -> Edits:
     tokenizer = hf.AutoTokenizer.from_pretrained(path)
     model = hf.AutoModelForSequenceClassification.from_pretrained(path)
+    # With no config it has no limit, and the programs cut to RoBERTa's table of positions.
+    tokenizer.model_max_length = min(tokenizer.model_max_length, 24)
     pairs = [tokenizer(QUERY, text, truncation=True, return_tensors="pt") for text in TEXTS]
     return {"scores": rounded(torch.cat([model(**pair).logits[0] for pair in pairs]))}
 
@@ -133,10 +155,18 @@ def reranker(folder: Path, scratch: Path) -> None:
     shaken(hf.BertForSequenceClassification(config)).save_pretrained(folder)
     vocab = {word: i for i, word in enumerate(words)}
     hf.BertTokenizer(vocab=vocab, model_max_length=16).save_pretrained(folder)
+    untyped = ["input_ids", "attention_mask"]
+    generic = {"tokenizer_class": "PreTrainedTokenizerFast"}
     cases: dict[str, Edits] = {
         "as saved": {},
         "short": {"tokenizer_config.json": {"model_max_length": 6}},
         "cut at the start": {"tokenizer_config.json": {"truncation_side": "left"}},
+        "no token types": {"tokenizer_config.json": {"model_input_names": untyped}},
+        "distilled": {"tokenizer_config.json": {"tokenizer_class": "DistilBertTokenizer"}},
+        "generic": {"tokenizer_config.json": generic},
+        "generic, with types": {
+            "tokenizer_config.json": {**generic, "model_input_names": [*untyped, "token_type_ids"]}
+        },
     }
     write(folder, scratch, cases, scores)
 
@@ -201,6 +231,17 @@ def llama(folder: Path, scratch: Path) -> None:
         "linear": keys(rope_parameters=None, rope_scaling={"type": "linear", "factor": 4.0}),
         "llama3": keys(rope_parameters={"rope_type": "llama3", **llama3}),
         "several ends": {"generation_config.json": {"eos_token_id": list(range(2, 12))}},
+        "outer length": keys(
+            rope_parameters={"rope_type": "llama3", **llama3}, original_max_position_embeddings=10
+        ),
+        "full layers": keys(layer_types=["full_attention"] * 2, sliding_window=4),
+        "only for draws": {"generation_config.json": {"min_p": 0.2, "typical_p": 0.5}},
+        "tokens in the map": {
+            "tokenizer_config.json": {"bos_token": None, "eos_token": None},
+            "special_tokens_map.json": {"bos_token": "<s>", "eos_token": {"content": "</s>"}},
+        },
+        "the map wins": {"special_tokens_map.json": {"bos_token": "<unk>"}},
+        "a word as a token": {"tokenizer_config.json": {"bos_token": "at"}},
     }
     write(folder, scratch, cases, run)
 

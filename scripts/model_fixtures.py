@@ -24,7 +24,7 @@ def edited(model: Path, edits: Edits, scratch: Path) -> Path:
         if edit is None:
             path.unlink()
         elif isinstance(edit, dict):
-            keys = json.loads(path.read_text()) | edit
+            keys = (json.loads(path.read_text()) if path.exists() else {}) | edit
             path.write_text(json.dumps({k: v for k, v in keys.items() if v is not None}))
         else:
             path.write_text(json.dumps(edit))

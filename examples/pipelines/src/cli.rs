@@ -11,7 +11,7 @@ use quantlane::Isa;
 use quantlane_example_support::destination::Kind;
 use quantlane_example_support::{causes, printable};
 
-use crate::hub::Source;
+use crate::hub::{self, Source};
 
 /// The flags that choose a model, a precision and a form of output.
 #[derive(clap::Args, Clone, Debug)]
@@ -72,10 +72,12 @@ impl ModelArgs {
     /// Prints what `--compare` found: on stdout, unless that must hold JSON alone.
     ///
     /// # Errors
-    /// If the stream is closed.
+    /// If stdout is closed.
     pub fn print_summary(&self, summary: impl Display) -> io::Result<()> {
         if self.json {
-            writeln!(io::stderr(), "{summary}")
+            // As with a warning, a closed stderr changes neither the results nor the exit status.
+            let _ = writeln!(io::stderr(), "{summary}");
+            Ok(())
         } else {
             writeln!(io::stdout(), "\n{summary}")
         }
@@ -143,12 +145,18 @@ pub fn warn(message: impl Display) {
     let _ = writeln!(io::stderr(), "warning: {}", printable(message));
 }
 
-/// Turns a program's outcome into its exit status, with any error as one line on stderr. A reader
-/// that has seen enough and closes the pipe, as `head` does, is no error.
+/// Turns a program's outcome into its exit status, with any error as one line on stderr.
 pub fn finish(outcome: Result<()>) -> ExitCode {
-    match outcome {
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        outcome => quantlane_example_support::exit_status(outcome),
+    hub::remove_scratch();
+    quantlane_example_support::exit_status(outcome)
+}
+
+/// Runs `print`. A reader that has seen enough and closes the pipe, as `head` does, ends it with no
+/// error, so that the exit status can still tell of inputs that were skipped.
+pub(crate) fn until_closed(print: impl FnOnce() -> Result<()>) -> Result<()> {
+    match print() {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        outcome => outcome,
     }
 }
 

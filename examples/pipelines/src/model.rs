@@ -1,5 +1,6 @@
 //! A model that a framework writes once, and the way from the shared flags to its running forms.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -79,7 +80,8 @@ pub(crate) trait Description: Sized {
 pub(crate) struct Found<D> {
     pub description: D,
     source: Source,
-    saved: Option<ModelFile>,
+    /// Loading takes it, while the description may be in use.
+    saved: Cell<Option<ModelFile>>,
 }
 
 impl<D: Description> Found<D> {
@@ -97,13 +99,13 @@ impl<D: Description> Found<D> {
         Ok(Self {
             description,
             source,
-            saved,
+            saved: saved.into(),
         })
     }
 
     /// Makes the forms that `args` ask for, and saves the int8 one if they ask for that.
     pub fn load<I>(
-        &mut self,
+        &self,
         args: &ModelArgs,
         open: Open<D::Config, I>,
         samples: &mut dyn Iterator<Item = I>,

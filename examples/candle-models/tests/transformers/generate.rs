@@ -6,10 +6,12 @@ use quantlane_example_pipelines::generate::{LlamaConfig, Tokens, calibration};
 use quantlane_example_pipelines::hub::Source;
 use serde_json::json;
 
+use crate::suite::released::assert_prints_as_6d1ddeb;
+use crate::suite::save::assert_keeps_others;
 use crate::suite::{Sandbox, assert_close, assert_refuses, cases, fixtures, read};
 
-const GENERATE: &str = env!("CARGO_BIN_EXE_candle-generate");
-const PROMPT: [&str; 1] = ["the cat sat"];
+pub const GENERATE: &str = env!("CARGO_BIN_EXE_candle-generate");
+pub const PROMPT: [&str; 1] = ["the cat sat"];
 
 fn sandbox() -> Sandbox {
     Sandbox::new(GENERATE, "llama")
@@ -72,6 +74,57 @@ fn writes_the_same_tokens_anywhere() {
     sandbox.assert_reproducible("--max-tokens 20", &PROMPT);
     sandbox.assert_reproducible("--max-tokens 20 --temperature 1.5 --seed 3", &PROMPT);
     sandbox.assert_reproducible("--perplexity prose", &[]);
+}
+
+#[test]
+fn the_model_of_6d1ddeb_writes_the_same_tokens() {
+    assert_prints_as_6d1ddeb(GENERATE, "llama");
+}
+
+#[test]
+fn another_program_s_file_needs_force() {
+    assert_keeps_others(GENERATE, "llama", &["llama"]);
+}
+
+#[test]
+fn a_tied_table_may_be_stored_under_either_name() {
+    let (sandbox, case) = cases(GENERATE, "llama")
+        .find(|(_, case)| case["name"] == "plain")
+        .unwrap();
+    let index = "model/model.safetensors.index.json";
+    let whole: serde_json::Value = serde_json::from_slice(&sandbox.read(index)).unwrap();
+    for absent in ["model.embed_tokens.weight", "lm_head.weight"] {
+        let mut json = whole.clone();
+        json["weight_map"]
+            .as_object_mut()
+            .unwrap()
+            .remove(absent)
+            .unwrap();
+        fs::write(sandbox.path(index), json.to_string()).unwrap();
+        let outcome = sandbox.run("--model model --f32 --max-tokens 12 --json", &PROMPT);
+        assert_eq!(
+            outcome.field::<Vec<u32>>("tokens"),
+            [read::<Vec<u32>>(&case["chat"])]
+        );
+    }
+}
+
+#[test]
+fn a_cutoff_that_is_not_followed_stops_only_draws() {
+    for key in ["typical_p", "epsilon_cutoff", "eta_cutoff", "top_h"] {
+        let sandbox = Sandbox::edited(
+            GENERATE,
+            "llama",
+            &json!({"generation_config.json": {key: 0.5}}),
+        );
+        let greedy = sandbox.run("--model model --save saved --max-tokens 2", &PROMPT);
+        assert_eq!(greedy.status, Some(0), "{greedy:?}");
+        for model in ["model", "saved"] {
+            sandbox
+                .run(&format!("--model {model} --temperature 1"), &PROMPT)
+                .assert_fails_with(key);
+        }
+    }
 }
 
 #[test]
@@ -144,6 +197,9 @@ fn scores_a_text_as_windows_saves_it() {
     );
     assert_eq!(score(text.into()), expected);
     score(b"caf\xe9".into()).assert_fails_with("not text in UTF-8");
+    // It is found before any of the long work.
+    let late = [&vec![b'a'; 17 << 20][..], b"\xe9"].concat();
+    score(late).assert_fails_with("not text in UTF-8");
     score(Vec::new()).assert_fails_with("has 0 tokens");
 }
 
@@ -190,7 +246,7 @@ fn needs_raw_where_there_is_no_template() {
 
 #[test]
 fn refuses_what_it_cannot_follow() {
-    let config = json!({"hidden_act": "gelu", "sliding_window": 8, "partial_rotary_factor": 0.5, "num_key_value_heads": 3, "quantization_config": {"bits": 4}});
+    let config = json!({"hidden_act": "gelu", "sliding_window": 8, "layer_types": ["full_attention", "sliding_attention"], "partial_rotary_factor": 0.5, "num_key_value_heads": 3, "quantization_config": {"bits": 4}});
     assert_refuses(GENERATE, "llama", "config.json", config, &PROMPT);
     let generation = json!({"repetition_penalty": 1.1, "num_beams": 4, "suppress_tokens": [5]});
     assert_refuses(

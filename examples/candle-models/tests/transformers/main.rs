@@ -1,5 +1,6 @@
 //! Runs candle's programs on a tiny ViT, RoBERTa, reranker and Llama.
 
+mod chat;
 mod generate;
 #[path = "../../../pipelines/tests/transformer_suite/mod.rs"]
 mod suite;

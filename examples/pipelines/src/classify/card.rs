@@ -1,4 +1,4 @@
-//! What a classifier needs beside its weights: its preprocessing and the names of its classes.
+//! What a classifier needs beside its weights: its preprocessing, and its classes' names and scoring.
 
 use std::collections::HashMap;
 
@@ -39,6 +39,21 @@ pub(super) struct Card {
     pub(super) preprocess: Preprocess,
     /// Empty if they are unknown.
     names: Vec<String>,
+    #[serde(default)]
+    pub(super) scoring: Scoring,
+}
+
+/// How logits become scores, by the `problem_type` of transformers.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Scoring {
+    /// A softmax, or a sigmoid if there is only one class.
+    #[default]
+    SingleLabelClassification,
+    /// A sigmoid of each.
+    MultiLabelClassification,
+    /// The logits themselves.
+    Regression,
 }
 
 /// The parts of a timm `config.json` that matter here.
@@ -72,16 +87,21 @@ impl Card {
         let unusable = || format!("cannot use the config.json of {source}");
         let config = Config::deserialize(config).with_context(unusable)?;
         config.pretrained_cfg.check().with_context(unusable)?;
-        Ok(Self::new(config.pretrained_cfg, config.num_classes, &json))
+        Self::new(config.pretrained_cfg, config.num_classes, &json).with_context(unusable)
     }
 
-    /// Takes the names of that many `classes` from the `config.json`.
-    pub(super) fn new(preprocess: Preprocess, classes: usize, json: &Json) -> Self {
+    /// Takes the names of that many `classes`, and how they are scored, from the `config.json`.
+    pub(super) fn new(preprocess: Preprocess, classes: usize, json: &Json) -> Result<Self> {
+        let scoring = json.get("problem_type")?.unwrap_or_default();
         let names = class_names(classes, json).unwrap_or_else(|error| {
             warn(format_args!("classes are shown by number: {error:#}"));
             Vec::new()
         });
-        Self { preprocess, names }
+        Ok(Self {
+            preprocess,
+            names,
+            scoring,
+        })
     }
 
     pub(super) fn from_json(json: &str) -> Result<Self> {

@@ -12,7 +12,7 @@ use quantlane_example_support::destination::Kind;
 use quantlane_example_support::photo::{MAX_JPEG_PIXELS, MAX_PIXELS, SAMPLES};
 
 use super::calibration::Contrast;
-use super::card::Card;
+use super::card::{Card, Scoring};
 use super::photos::Reader;
 use super::report::{Answer, Comparison};
 use super::vit::{Vit, VitConfig};
@@ -98,17 +98,27 @@ fn run<F: Framework>(args: &Args, open: Open<VitConfig, Pixels>) -> Result<()> {
     args.model.check(&SAVED, args.force)?;
     let mut reader = Reader::default();
     let loaded = load::<F>(args, &mut reader, open);
-    let (mut model, card) = loaded.map_err(|error| args.model.name_once(error))?;
+    let (model, card) = loaded.map_err(|error| args.model.name_once(error))?;
     if let (Some(path), Model::Int8(int8) | Model::Both(int8, ..)) = (&args.model.save, &model) {
         F::save(int8, &serde_json::to_string(&card)?, path)?;
     }
 
+    cli::until_closed(|| classify_all(args, &mut reader, model, &card))?;
+    reader.finish()
+}
+
+fn classify_all<F: Framework>(
+    args: &Args,
+    reader: &mut Reader,
+    mut model: Model<F>,
+    card: &Card,
+) -> Result<()> {
     let mut classify = |input: &str, photo: &RgbImage| {
-        let answer = model.answer(input, card.preprocess.apply(photo))?;
+        let answer = model.answer(input, card.preprocess.apply(photo), card.scoring)?;
         if args.model.json {
             answer.write_json(io::stdout())
         } else {
-            answer.write_text(io::stdout(), &card)
+            answer.write_text(io::stdout(), card)
         }
     };
     if args.inputs.is_empty() {
@@ -122,7 +132,7 @@ fn run<F: Framework>(args: &Args, open: Open<VitConfig, Pixels>) -> Result<()> {
     if let Some(comparison) = model.comparison() {
         args.model.print_summary(comparison)?;
     }
-    reader.finish()
+    Ok(())
 }
 
 fn load<F: Framework>(
@@ -136,7 +146,7 @@ fn load<F: Framework>(
         "--calibrate needs f32 weights, but a saved file like {source} is calibrated already"
     );
     if Vit::is_at(&source)? {
-        let mut found = Found::<Vit>::new(source)?;
+        let found = Found::<Vit>::new(source)?;
         let preprocess = found.description.card.preprocess.clone();
         let models = match &args.calibrate {
             None => found.load(&args.model, open, &mut std::iter::empty())?,
@@ -234,15 +244,21 @@ impl<F: Framework> Model<F> {
     }
 
     /// With both precisions, the answer is that of int8.
-    fn answer<'a>(&mut self, input: &'a str, pixels: Pixels) -> Result<Answer<'a>> {
+    fn answer<'a>(
+        &mut self,
+        input: &'a str,
+        pixels: Pixels,
+        scoring: Scoring,
+    ) -> Result<Answer<'a>> {
+        let new = |logits: &[f32]| Answer::new(input, logits, scoring);
         match self {
-            Self::Int8(int8) => Answer::new(input, &F::run_int8(int8, pixels)?),
-            Self::Float(float) => Answer::new(input, &F::run_float(float, pixels)?),
+            Self::Int8(int8) => new(&F::run_int8(int8, pixels)?),
+            Self::Float(float) => new(&F::run_float(float, pixels)?),
             Self::Vit(models, comparison) => {
                 let (logits, float) = models.run(&pixels)?;
-                let answer = Answer::new(input, &logits)?;
+                let answer = new(&logits)?;
                 if let Some(float) = float {
-                    comparison.add(&answer, &Answer::new(input, &float)?);
+                    comparison.add(&answer, &new(&float)?);
                 }
                 Ok(answer)
             }
@@ -254,8 +270,8 @@ impl<F: Framework> Model<F> {
                     F::run_float(float, pixels.clone())?;
                 }
                 let copy = pixels.clone();
-                let int8 = Answer::new(input, &costs.int8.timed(|| F::run_int8(int8, copy))?)?;
-                let float = Answer::new(input, &costs.f32.timed(|| F::run_float(float, pixels))?)?;
+                let int8 = new(&costs.int8.timed(|| F::run_int8(int8, copy))?)?;
+                let float = new(&costs.f32.timed(|| F::run_float(float, pixels))?)?;
                 comparison.add(&int8, &float);
                 Ok(int8)
             }

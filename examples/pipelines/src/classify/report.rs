@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use quantlane_example_support::printable;
 use serde::Serialize;
 
-use super::card::Card;
+use super::card::{Card, Scoring};
 use crate::cli::Costs;
 
 const SHOWN: usize = 5;
 
-/// One photo's best classes, best first, and their probabilities.
+/// One photo's best classes, best first, and their scores.
 #[derive(Serialize)]
 pub(super) struct Answer<'a> {
     input: &'a str,
@@ -21,7 +21,7 @@ pub(super) struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    pub(super) fn new(input: &'a str, logits: &[f32]) -> Result<Self> {
+    pub(super) fn new(input: &'a str, logits: &[f32], scoring: Scoring) -> Result<Self> {
         ensure!(
             !logits.is_empty() && logits.iter().all(|logit| logit.is_finite()),
             "the model's output for {input:?} is not finite: its weights are damaged"
@@ -31,7 +31,11 @@ impl<'a> Answer<'a> {
         classes.truncate(SHOWN);
         let odds = |class: usize| f64::from(logits[class] - logits[classes[0]]).exp();
         let total: f64 = (0..logits.len()).map(odds).sum();
-        let scores = classes.iter().map(|&class| (odds(class) / total) as f32);
+        let scores = classes.iter().map(|&class| match scoring {
+            Scoring::Regression => logits[class],
+            Scoring::SingleLabelClassification if logits.len() > 1 => (odds(class) / total) as f32,
+            _ => (1.0 / (1.0 + libm::exp(-f64::from(logits[class])))) as f32,
+        });
         Ok(Self {
             input,
             scores: scores.collect(),
@@ -47,7 +51,10 @@ impl<'a> Answer<'a> {
         writeln!(out, "{}", printable(self.input))?;
         for (&class, score) in self.classes.iter().zip(&self.scores) {
             let name = printable(card.name(class));
-            writeln!(out, "{:7.2}%  {name}", score * 100.0)?;
+            match card.scoring {
+                Scoring::Regression => writeln!(out, "{score:8.4}  {name}")?,
+                _ => writeln!(out, "{:7.2}%  {name}", score * 100.0)?,
+            }
         }
         Ok(())
     }

@@ -213,7 +213,7 @@ impl Description for Vit {
             config.image_size as u32,
         )?;
         Ok(Self {
-            card: Card::new(preprocess, config.num_labels, &json),
+            card: Card::new(preprocess, config.num_labels, &json)?,
             config,
         })
     }

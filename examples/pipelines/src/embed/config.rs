@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
 
 use crate::json::{CONFIG, Json, read_text};
 
 /// The sizes of a BERT or RoBERTa encoder, named as in its `config.json`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Config {
     /// Rows of the table of words.
     pub vocab_size: usize,
@@ -38,6 +37,7 @@ impl Config {
         Self::from_json(&Json::parse(CONFIG, &read_text(path.as_ref())?)?)
     }
 
+    /// A key that is absent has the default of transformers.
     pub(crate) fn from_json(json: &Json) -> Result<Self> {
         // transformers writes the first key, and timm the second.
         let kind = json.value["model_type"]
@@ -53,7 +53,20 @@ impl Config {
         json.refuse(["is_decoder", "is_causal", "add_cross_attention"])?;
         json.refuse_custom()?;
 
-        let config = Self::deserialize(&json.value).context(CONFIG)?;
+        let size = |key, default| anyhow::Ok(json.get(key)?.unwrap_or(default));
+        let config = Self {
+            vocab_size: size(
+                "vocab_size",
+                if kind == "roberta" { 50_265 } else { 30_522 },
+            )?,
+            max_position_embeddings: size("max_position_embeddings", 512)?,
+            type_vocab_size: size("type_vocab_size", 2)?,
+            hidden_size: size("hidden_size", 768)?,
+            intermediate_size: size("intermediate_size", 3072)?,
+            num_hidden_layers: size("num_hidden_layers", 12)?,
+            num_attention_heads: size("num_attention_heads", 12)?,
+            layer_norm_eps: json.get("layer_norm_eps")?.unwrap_or(1e-12),
+        };
         let (hidden, heads) = (config.hidden_size, config.num_attention_heads);
         ensure!(
             hidden > 0 && hidden.is_multiple_of(heads),

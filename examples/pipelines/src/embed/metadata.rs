@@ -8,6 +8,7 @@ use super::head::Head;
 use super::modules::Modules;
 use super::positions::Positions;
 use super::settings::{MODEL_CONFIG, Settings, check_model_type};
+use super::tokenizer::refuse_token_types;
 use super::{Batch, Config, Encoder};
 use crate::hub::Source;
 use crate::json::{CONFIG, Json, read_text};
@@ -55,6 +56,7 @@ impl Metadata {
         }
         source.refuse_adapter()?;
         let tokenizer = TokenizerConfig::fetch(source, &encoder, modules.do_lower_case)?;
+        refuse_token_types(&tokenizer)?;
         let length = modules.max_seq_length.or(tokenizer.model_max_length);
         let settings = Settings::new(&model, modules, &tokenizer)?;
         Self::new(config_json, tokenizer.json, length, settings)

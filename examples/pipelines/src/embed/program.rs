@@ -70,11 +70,14 @@ fn run<F: Framework>(mut args: Args) -> Result<()> {
     let mut input = Input::open(args.file.as_deref(), std::mem::take(&mut args.texts))?;
     let models = Models::load::<F>(&args.model).map_err(|error| args.model.name_once(error))?;
     let mut pipeline = Pipeline::new(models, &args)?;
-    input.feed(&mut pipeline)?;
-    pipeline.report.finish()?;
-    if let Some(comparison) = &pipeline.models.comparison {
-        args.model.print_summary(comparison)?;
-    }
+    cli::until_closed(|| {
+        input.feed(&mut pipeline)?;
+        pipeline.report.finish()?;
+        if let Some(comparison) = &pipeline.models.comparison {
+            args.model.print_summary(comparison)?;
+        }
+        Ok(())
+    })?;
     input.finish()
 }
 

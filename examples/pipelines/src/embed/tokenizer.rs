@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Error, Result};
-use tokenizers::{PostProcessor, TruncationDirection};
+use anyhow::{Context, Error, Result, ensure};
+use serde::Deserialize;
+use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token, TruncationDirection};
 
 use super::Metadata;
 use super::settings::Prompts;
+use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 
 #[derive(Clone)]
 pub struct Tokenizer {
@@ -80,4 +82,22 @@ impl Tokenizer {
             cut,
         })
     }
+}
+
+/// A sentence model's table of positions holds the first token type alone.
+pub fn refuse_token_types(config: &TokenizerConfig) -> Result<()> {
+    #[derive(Deserialize)]
+    struct File {
+        post_processor: Option<PostProcessorWrapper>,
+    }
+    let file: File = serde_json::from_str(&config.json).context("cannot read the tokenizer")?;
+    if let Some(post) = file.post_processor.filter(|_| config.token_types) {
+        let word = Encoding::from_tokens(vec![Token::new(0, String::new(), (0, 0))], 0);
+        let text = post.process(word, None, true).map_err(Error::from_boxed)?;
+        ensure!(
+            text.get_type_ids().iter().all(|&kind| kind == 0),
+            "{TOKENIZER} gives a lone text token_type_ids other than 0, which is not supported"
+        );
+    }
+    Ok(())
 }

@@ -63,12 +63,19 @@ impl LlamaConfig {
         json.expect("hidden_act", "silu")?;
         json.expect("is_causal", true)?;
         json.expect("partial_rotary_factor", 1.0)?;
-        json.refuse([
-            "rope_interleaved",
-            "sliding_window",
-            "layer_types",
-            "attention_chunk_size",
-        ])?;
+        json.refuse(["rope_interleaved"])?;
+        // A window counts only where the layers' types are not spelled out.
+        match &json.get::<Vec<String>>("layer_types")?.unwrap_or_default()[..] {
+            [] => json.refuse(["sliding_window", "attention_chunk_size"])?,
+            types => {
+                if let Some(other) = types.iter().find(|kind| *kind != "full_attention") {
+                    bail!(
+                        "{}: layer_types has {other:?}, but only \"full_attention\" is supported",
+                        json.name
+                    );
+                }
+            }
+        }
         json.refuse_custom()?;
 
         let size = |key, default: usize| {
@@ -123,14 +130,17 @@ impl LlamaConfig {
             Converter::new(Weights::load(path)?, ""),
             [self.vocab_size, hidden],
         );
-        to.copy("words.weight", "model.embed_tokens.weight", &table)?;
+        let (words, head) = ("model.embed_tokens.weight", "lm_head.weight");
+        let [has_words, has_head] = [words, head].map(|name| to.weights.shape(name).is_some());
+        // A tied table may be stored under either name.
+        let only_head = self.tie_word_embeddings && has_head && !has_words;
+        to.copy("words.weight", if only_head { head } else { words }, &table)?;
         if !self.tie_word_embeddings {
-            to.copy("output.weight", "lm_head.weight", &table)?;
-        } else if to.weights.shape("lm_head.weight").is_some() {
+            to.copy("output.weight", head, &table)?;
+        } else if has_words && has_head {
             ensure!(
-                to.read("lm_head.weight", &table)?
-                    == to.read("model.embed_tokens.weight", &table)?,
-                "tie_word_embeddings is true, but lm_head.weight is not the table of words"
+                to.read(head, &table)? == to.read(words, &table)?,
+                "tie_word_embeddings is true, but {head} is not the table of words"
             );
         }
         for i in 0..self.num_hidden_layers {
@@ -205,9 +215,9 @@ fn rope(config: &Json, depth: usize, context: usize) -> Result<Rope> {
             let [factor, low, high] = ["factor", "low_freq_factor", "high_freq_factor"]
                 .map(|key| json.require::<f64>(key));
             let (factor, low, high) = (factor?, low?, high?);
-            let trained = json
-                .get("original_max_position_embeddings")?
-                .unwrap_or(context) as f64;
+            // Unlike with rope_theta, the outer key wins.
+            let key = "original_max_position_embeddings";
+            let trained = config.get(key)?.or(json.get(key)?).unwrap_or(context) as f64;
             // A pair that turned often in training keeps its speed, and one that hardly did is slowed.
             scaled(&|frequency| {
                 let kept = ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);

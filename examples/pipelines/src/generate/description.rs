@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use tokenizers::Tokenizer;
 
 use super::sampler::Limits;
-use super::template::Template;
+use super::template::{self, Clock, Template};
 use super::{LlamaConfig, Tokens};
 use crate::hub::Source;
 use crate::json::{CONFIG, Json};
 use crate::model::Description;
-use crate::text::tokenizer_config::{TOKENIZER, TOKENIZER_CONFIG, TokenizerConfig, content};
+use crate::text::tokenizer_config::{TOKENIZER, TOKENIZER_CONFIG, TokenizerConfig};
 
 /// A saved model has its [`Settings`] under this name.
 const SETTINGS: &str = "generator.json";
@@ -79,18 +79,22 @@ impl Generator {
     }
 
     /// The tokens of `prompt` in the chat template, which writes the special ones itself.
-    pub(super) fn encode_chat(&self, prompt: &str) -> Result<Vec<u32>> {
+    pub(super) fn encode_chat(&self, prompt: &str, clock: Clock) -> Result<Vec<u32>> {
         let template =
             self.settings.template.as_ref().context(
                 "the model has no chat template: give --raw to have it continue the prompt",
             )?;
-        self.encode(&template.render(prompt)?, false)
+        self.encode(&template.render(prompt, clock)?, false)
     }
 
     /// A chat's own tokens excite other channels than prose does, so there is one of each.
     pub(super) fn samples(&self) -> Result<Vec<Tokens>> {
+        // The weights must not depend on the day on which they are quantized.
         let chat = self
-            .encode_chat("Explain in two sentences why the sky is blue.")
+            .encode_chat(
+                "Explain in two sentences why the sky is blue.",
+                template::stopped,
+            )
             .ok();
         let sample = |mut ids: Vec<u32>| {
             ids.truncate(self.config.max_position_embeddings);
@@ -133,9 +137,14 @@ impl Description for Generator {
         let TokenizerConfig {
             json: tokenizer,
             split_special_tokens,
+            named_tokens,
             ..
-        } = TokenizerConfig::fetch_as_written(source, &text)?;
-        let (template, limits) = (Template::fetch(source, &text)?, Limits::new(generation)?);
+        } = TokenizerConfig::fetch_as_written(source, &text, &json)?;
+        let eos_token = named_tokens.get("eos_token").cloned();
+        let (template, limits) = (
+            Template::fetch(source, &text, named_tokens)?,
+            Limits::new(generation)?,
+        );
         let mut model = Self::new(
             Settings {
                 config: json.value.clone(),
@@ -146,12 +155,10 @@ impl Description for Generator {
             },
             tokenizer,
         )?;
-        if model.settings.ends.is_empty() {
-            model.settings.ends.extend(
-                content(&text.value["eos_token"])
-                    .and_then(|token| model.tokenizer.token_to_id(token)),
-            );
-        }
+        // A model that was tuned to chat often keeps its base's ids, and ends its turn with this.
+        let end = eos_token.and_then(|token| model.tokenizer.token_to_id(&token));
+        let ends = &mut model.settings.ends;
+        ends.extend(end.filter(|end| !ends.contains(end)));
         Ok(model)
     }
 

@@ -4,10 +4,12 @@
 //! last [`rows`](Tokens::rows) of its [`Tokens`].
 
 mod config;
+mod corpus;
 mod description;
 mod perplexity;
 mod program;
 mod sampler;
+mod stream;
 mod template;
 
 pub use config::LlamaConfig;

@@ -1,14 +1,10 @@
 //! How well a model predicts a text.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Tokens;
+use super::corpus::Corpus;
 use crate::model::Models;
 
 /// The tokens that are scored with one memory.
@@ -16,38 +12,6 @@ pub const WINDOW: usize = 512;
 
 /// The rows of logits that exist at once. Each is as long as the vocabulary.
 const ROWS: usize = 64;
-
-/// Tokenizing takes over a hundred times this. WikiText-2's test set is 1.3 MB.
-const MAX_BYTES: u64 = 16 << 20;
-
-/// The text of the file at `path`, or of standard input for `-`, with line feeds for line ends.
-pub fn read(path: &Path) -> Result<String> {
-    let read = || {
-        let source: Box<dyn Read> = if path == "-" {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source)
-            .take(MAX_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "it is longer than {} MiB",
-            MAX_BYTES >> 20
-        );
-        let text = String::from_utf8(bytes)
-            .ok()
-            .filter(|text| !text.contains('\0'));
-        let text = text.context("it is not text in UTF-8, or in UTF-16 with a byte-order mark")?;
-        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
 
 pub struct Score {
     /// The tokens that were scored.
@@ -57,15 +21,21 @@ pub struct Score {
     pub float: Option<f64>,
 }
 
-/// Scores each of `ids` but the first of each `window`. There must be one.
-pub fn score(models: &mut Models<Tokens>, ids: &[u32], window: usize) -> Result<Score> {
-    let tokens = ids.len() - ids.len().div_ceil(window);
-    let style = ProgressStyle::with_template("scoring {wide_bar} {pos}/{len} tokens")?;
-    let bar = ProgressBar::new(tokens as u64)
+/// Scores each token but the first of each window. The `first` window has been taken from `corpus`
+/// already, and has at least two tokens. It is as long as any other.
+pub fn score(
+    models: &mut Models<Tokens>,
+    first: Vec<u32>,
+    corpus: &mut Corpus<impl Fn(&str) -> Result<Vec<u32>>>,
+) -> Result<Score> {
+    let style = ProgressStyle::with_template("scoring {wide_bar} {pos} of about {len} tokens")?;
+    let bar = ProgressBar::no_length()
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
-    let (mut loss, mut float_loss) = (0.0, None);
-    for window in ids.chunks(window) {
+    let (mut tokens, mut loss, mut float_loss) = (0, 0.0, None);
+    let (length, mut window) = (first.len(), first);
+    while !window.is_empty() {
+        bar.set_length(corpus.expected());
         for (part, targets) in window[1..].chunks(ROWS).enumerate() {
             let (start, rows) = (part * ROWS, targets.len());
             let (logits, float) = models.run(&Tokens {
@@ -77,6 +47,8 @@ pub fn score(models: &mut Models<Tokens>, ids: &[u32], window: usize) -> Result<
             float_loss = float.map(|logits| float_loss.unwrap_or(0.0) + surprise(&logits, targets));
             bar.inc(rows as u64);
         }
+        tokens += window.len() - 1;
+        window = corpus.take(length)?;
     }
     let perplexity = |loss: f64| libm::exp(loss / tokens as f64);
     Ok(Score {

@@ -4,15 +4,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use quantlane_example_support::printable;
 use serde_json::json;
 
+use super::corpus::{Corpus, Text};
 use super::description::Generator;
 use super::perplexity::{self, Score, WINDOW};
 use super::sampler::{Sampler, likeliest};
-use super::{LlamaConfig, Tokens};
+use super::stream::Stream;
+use super::{LlamaConfig, Tokens, template};
 use crate::cli::{self, ModelArgs, warn};
 use crate::model::{Description, Found, Models, Open};
 
@@ -25,7 +27,8 @@ const READ_TOKENS: usize = 256;
 
 /// Streams an answer from an int8 Llama, by default HuggingFaceTB/SmolLM2-135M-Instruct.
 ///
-/// It writes the same tokens on every CPU and with any number of threads.
+/// It writes the same tokens on every CPU and with any number of threads. A chat template that asks
+/// for the date gets today's, unless SOURCE_DATE_EPOCH fixes one in seconds since 1970.
 #[derive(Parser)]
 #[command(version)]
 struct Args {
@@ -65,12 +68,13 @@ fn temperature(text: &str) -> Result<f64> {
 /// Runs the program called `name` on this process's arguments.
 pub fn main(name: &'static str, open: Open<LlamaConfig, Tokens>) -> ExitCode {
     let args: Args = cli::parse(name);
-    cli::finish(args.model.check(&Generator::SAVED, args.force).and_then(
-        |()| match &args.perplexity {
+    cli::finish(cli::until_closed(|| {
+        args.model.check(&Generator::SAVED, args.force)?;
+        match &args.perplexity {
             Some(path) => score(&args.model, path, open),
             None => answer(&args, open),
-        },
-    ))
+        }
+    }))
 }
 
 fn find(args: &ModelArgs) -> Result<Found<Generator>> {
@@ -78,7 +82,7 @@ fn find(args: &ModelArgs) -> Result<Found<Generator>> {
 }
 
 fn load(
-    found: &mut Found<Generator>,
+    found: &Found<Generator>,
     args: &ModelArgs,
     open: Open<LlamaConfig, Tokens>,
 ) -> Result<Models<Tokens>> {
@@ -89,22 +93,23 @@ fn load(
 }
 
 fn score(args: &ModelArgs, path: &Path, open: Open<LlamaConfig, Tokens>) -> Result<()> {
-    let text = perplexity::read(path)?;
-    let mut found = find(args)?;
-    let ids = found.description.encode(&text, false)?;
-    let window = WINDOW.min(found.description.config.max_position_embeddings);
+    let text = Text::open(path)?;
+    let found = find(args)?;
+    let generator = &found.description;
+    let mut corpus = Corpus::new(text, |text: &str| generator.encode(text, false));
+    let first = corpus.take(WINDOW.min(generator.config.max_position_embeddings))?;
     ensure!(
-        ids.len().min(window) > 1,
+        first.len() > 1,
         "{} has {} tokens, but a score needs two in a window",
         path.display(),
-        ids.len()
+        first.len()
     );
-    let mut models = load(&mut found, args, open)?;
+    let mut models = load(&found, args, open)?;
     let Score {
         tokens,
         perplexity,
         float,
-    } = perplexity::score(&mut models, &ids, window)?;
+    } = perplexity::score(&mut models, first, &mut corpus)?;
     match args.json {
         true => writeln!(
             io::stdout(),
@@ -124,13 +129,13 @@ fn score(args: &ModelArgs, path: &Path, open: Open<LlamaConfig, Tokens>) -> Resu
 }
 
 fn answer(args: &Args, open: Open<LlamaConfig, Tokens>) -> Result<()> {
-    let (mut found, prompt) = (
+    let (found, prompt) = (
         find(&args.model)?,
         args.prompt.as_deref().unwrap_or(SAMPLE_PROMPT),
     );
     let mut ids = match args.raw {
         true => found.description.encode(prompt, true)?,
-        false => found.description.encode_chat(prompt)?,
+        false => found.description.encode_chat(prompt, template::now)?,
     };
     let (asked, context) = (ids.len(), found.description.config.max_position_embeddings);
     ensure!(asked > 0, "the prompt has no tokens to continue");
@@ -138,24 +143,26 @@ fn answer(args: &Args, open: Open<LlamaConfig, Tokens>) -> Result<()> {
         asked < context,
         "the prompt has {asked} tokens, which leaves no room for an answer in the model's context of {context}"
     );
-    let mut models = load(&mut found, &args.model, open)?;
+    let limits = found.description.settings.limits.clone();
+    let mut sampler = Sampler::new(args.temperature, args.seed, limits)?;
+    let mut models = load(&found, &args.model, open)?;
     let Generator {
         settings,
         tokenizer,
         ..
     } = &found.description;
 
-    let mut sampler = Sampler::new(args.temperature, args.seed, settings.limits);
+    let mut stream = Stream::new(tokenizer);
     let mut printer = Printer {
-        stream: tokenizer.decode_stream(true),
         text: String::new(),
         live: !args.model.json,
     };
     // A word's leading space shows only after another word.
     if args.raw {
         for &id in &ids {
-            printer.stream.step(id).map_err(Error::from_boxed)?;
+            stream.add(id)?;
         }
+        stream.flush()?;
     }
     let (mut seen, mut steps, mut agreed) = (0, 0, 0);
     while ids.len() - asked < args.max_tokens.unwrap_or(MAX_TOKENS) && ids.len() < context {
@@ -176,9 +183,10 @@ fn answer(args: &Args, open: Open<LlamaConfig, Tokens>) -> Result<()> {
                 break;
             }
             ids.push(next);
-            printer.add(next)?;
+            printer.add(&stream.add(next)?)?;
         }
     }
+    printer.add(&stream.flush()?)?;
     match args.model.json {
         true => writeln!(
             io::stdout(),
@@ -215,31 +223,16 @@ struct Record<'a> {
     text: &'a str,
 }
 
-type Stream<'a> = tokenizers::DecodeStream<
-    'a,
-    tokenizers::ModelWrapper,
-    tokenizers::NormalizerWrapper,
-    tokenizers::PreTokenizerWrapper,
-    tokenizers::PostProcessorWrapper,
-    tokenizers::DecoderWrapper,
->;
-
-/// Turns tokens to text, as soon as they make whole characters.
-struct Printer<'a> {
-    stream: Stream<'a>,
+/// Gathers an answer's text.
+struct Printer {
     text: String,
     /// Whether it prints each piece.
     live: bool,
 }
 
-impl Printer<'_> {
-    fn add(&mut self, id: u32) -> Result<()> {
-        let piece = self
-            .stream
-            .step(id)
-            .map_err(Error::from_boxed)?
-            .unwrap_or_default();
-        self.text.push_str(&piece);
+impl Printer {
+    fn add(&mut self, piece: &str) -> Result<()> {
+        self.text.push_str(piece);
         if self.live {
             // An answer keeps its lines and tabs, but gives a terminal no other orders.
             let safe = piece.chars().map(|c| {

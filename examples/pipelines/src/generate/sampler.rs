@@ -1,16 +1,22 @@
 //! Choosing the next token. It uses no function of the platform's, so a seed gives one text anywhere.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::json::Json;
 
+/// That of transformers, for a model that names none.
+const DEFAULT_TOP_K: usize = 50;
+
 /// What a model's `generation_config.json` says about the tokens that may be drawn.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
     top_k: Option<usize>,
     top_p: Option<f64>,
+    min_p: Option<f64>,
+    /// Why no token may be drawn: a setting that is not followed, and that greedy choice ignores.
+    refusal: Option<String>,
 }
 
 impl Limits {
@@ -19,7 +25,6 @@ impl Limits {
         let neutral = [
             ("repetition_penalty", 1.0),
             ("encoder_repetition_penalty", 1.0),
-            ("typical_p", 1.0),
             ("num_beams", 1.0),
             ("num_beam_groups", 1.0),
             ("num_return_sequences", 1.0),
@@ -27,20 +32,10 @@ impl Limits {
             ("no_repeat_ngram_size", 0.0),
             ("encoder_no_repeat_ngram_size", 0.0),
             ("diversity_penalty", 0.0),
-            ("epsilon_cutoff", 0.0),
-            ("eta_cutoff", 0.0),
             ("min_length", 0.0),
             ("min_new_tokens", 0.0),
-            ("min_p", 0.0),
         ];
-        for (key, neutral) in neutral {
-            let value = json.get(key)?.unwrap_or(neutral);
-            ensure!(
-                value == neutral,
-                "{}: {key} is {value}, but only {neutral} is supported",
-                json.name
-            );
-        }
+        expect_neutral(json, &neutral)?;
         json.refuse([
             "bad_words_ids",
             "begin_suppress_tokens",
@@ -56,14 +51,35 @@ impl Limits {
             "stop_strings",
             "suppress_tokens",
             "token_healing",
-            "top_h",
             "watermarking_config",
         ])?;
+        let cutoffs = [
+            ("typical_p", 1.0),
+            ("epsilon_cutoff", 0.0),
+            ("eta_cutoff", 0.0),
+        ];
+        let drawable = expect_neutral(json, &cutoffs).and_then(|()| json.refuse(["top_h"]));
+        let top_k = json.get("top_k")?.unwrap_or(DEFAULT_TOP_K);
         Ok(Self {
-            top_k: json.get("top_k")?.filter(|&count| count > 0),
+            top_k: Some(top_k).filter(|&count| count > 0),
             top_p: json.get("top_p")?,
+            min_p: json.get("min_p")?,
+            refusal: drawable.err().map(|error| format!("{error:#}")),
         })
     }
+}
+
+/// Refuses each key that has another value than the one with which it does nothing.
+fn expect_neutral(json: &Json, keys: &[(&str, f64)]) -> Result<()> {
+    for &(key, neutral) in keys {
+        let value = json.get(key)?.unwrap_or(neutral);
+        ensure!(
+            value == neutral,
+            "{}: {key} is {value}, but only {neutral} is supported",
+            json.name
+        );
+    }
+    Ok(())
 }
 
 pub struct Sampler {
@@ -74,12 +90,15 @@ pub struct Sampler {
 
 impl Sampler {
     /// At a `temperature` of 0 it is greedy.
-    pub fn new(temperature: f64, seed: u64, limits: Limits) -> Self {
-        Self {
+    pub fn new(temperature: f64, seed: u64, limits: Limits) -> Result<Self> {
+        if let Some(refusal) = limits.refusal.as_ref().filter(|_| temperature > 0.0) {
+            bail!("cannot draw tokens at a --temperature: {refusal}");
+        }
+        Ok(Self {
             temperature,
             limits,
             random: fastrand::Rng::with_seed(seed),
-        }
+        })
     }
 
     /// `logits` must be finite, and not empty.
@@ -100,12 +119,29 @@ impl Sampler {
                 left < 0.0
             })
         };
-        if self.limits.top_k.is_some() || self.limits.top_p.is_some() {
+        let Limits {
+            top_k,
+            top_p,
+            min_p,
+            ..
+        } = self.limits;
+        if let Some(count) = top_k.filter(|count| (1..logits.len()).contains(count)) {
+            // A token that ties with the last of the best stays too.
+            let mut ranked = logits.to_vec();
+            let least = *ranked
+                .select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a))
+                .1;
+            tokens.retain(|&(id, _)| logits[id as usize] >= least);
+        }
+        if top_k.is_some() || top_p.is_some() {
             tokens.sort_by(|a, b| b.1.total_cmp(&a.1));
-            tokens.truncate(self.limits.top_k.unwrap_or(usize::MAX));
-            if let Some(last) = self.limits.top_p.and_then(|share| reach(&tokens, share)) {
-                tokens.truncate(last + 1);
-            }
+        }
+        if let Some(last) = top_p.and_then(|share| reach(&tokens, share)) {
+            tokens.truncate(last + 1);
+        }
+        if let Some(least) = min_p {
+            // The best token's odds are 1.
+            tokens.retain(|&(_, odds)| odds >= least);
         }
         reach(&tokens, self.random.f64()).map_or(best, |place| tokens[place].0)
     }
@@ -122,7 +158,35 @@ pub fn likeliest(logits: &[f32]) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+
+    /// The tokens that are ever drawn at a temperature of 1, under that `generation_config.json`.
+    fn drawn(config: &str, logits: &[f32]) -> Vec<u32> {
+        let limits = Limits::new(&Json::parse("config", config).unwrap()).unwrap();
+        let mut sampler = Sampler::new(1.0, 7, limits).unwrap();
+        Vec::from_iter(BTreeSet::from_iter(
+            (0..3000).map(|_| sampler.choose(logits)),
+        ))
+    }
+
+    #[test]
+    fn the_best_fifty_are_drawn_unless_the_model_says_otherwise() {
+        let logits = Vec::from_iter((0..80u8).map(|id| f32::from(id) * -0.01));
+        for (config, count) in [
+            ("{}", 50),
+            (r#"{"top_k": null}"#, 50),
+            (r#"{"top_k": 60}"#, 60),
+            (r#"{"top_k": 0}"#, 80),
+            (r#"{"top_k": 1000}"#, 80),
+            // The logarithm of 0.9 is -0.105.
+            (r#"{"min_p": 0.9}"#, 11),
+        ] {
+            assert_eq!(drawn(config, &logits), Vec::from_iter(0..count), "{config}");
+        }
+        assert_eq!(drawn(r#"{"top_k": 2}"#, &[1.0, 2.0, 0.5, 1.0]), [0, 1, 3]);
+    }
 
     #[test]
     fn tokens_are_drawn_as_often_as_their_odds_and_the_limits_say() {
@@ -138,7 +202,16 @@ mod tests {
             (1.0, Some(2), Some(0.5), [0, 1, 0, 0]),
         ] {
             let (mut sampler, mut counts) = (
-                Sampler::new(temperature, 7, Limits { top_k, top_p }),
+                Sampler::new(
+                    temperature,
+                    7,
+                    Limits {
+                        top_k,
+                        top_p,
+                        ..Limits::default()
+                    },
+                )
+                .unwrap(),
                 [0.0; 4],
             );
             for _ in 0..20_000 {

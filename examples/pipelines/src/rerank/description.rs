@@ -26,6 +26,8 @@ struct Settings {
     length: Option<usize>,
     cut_start: bool,
     split_special_tokens: bool,
+    /// Whether the model is given the tokens' types. Where a file does not say, only a BERT is.
+    token_types: Option<bool>,
 }
 
 pub struct CrossEncoder {
@@ -87,10 +89,13 @@ impl CrossEncoder {
     }
 
     pub fn pack(&self, pairs: &[Encoding]) -> Result<Batch> {
-        // RoBERTa's tokenizers give the model no types.
-        let typed = pairs
-            .iter()
-            .filter(|_| self.settings.config["model_type"] == "bert");
+        let Settings {
+            config,
+            token_types,
+            ..
+        } = &self.settings;
+        let typed = token_types.unwrap_or(config["model_type"] == "bert");
+        let typed = pairs.iter().filter(|_| typed);
         let types = Vec::from_iter(typed.flat_map(Encoding::get_type_ids).copied());
         self.positions.pack(
             &Vec::from_iter(pairs.iter().map(Encoding::get_ids)),
@@ -133,6 +138,8 @@ impl Description for CrossEncoder {
             model_max_length,
             cut_start,
             split_special_tokens,
+            token_types,
+            ..
         } = TokenizerConfig::fetch(source, &json, false)?;
         Self::new(
             Settings {
@@ -140,6 +147,7 @@ impl Description for CrossEncoder {
                 length: length.or(model_max_length),
                 cut_start,
                 split_special_tokens,
+                token_types: Some(token_types),
             },
             tokenizer,
         )

@@ -60,7 +60,7 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
     }
     let mut input = Input::open(args.file.as_deref(), args.texts)?;
     let load = || {
-        let mut found = Found::<CrossEncoder>::new(args.model.source(DEFAULT_MODEL)?)?;
+        let found = Found::<CrossEncoder>::new(args.model.source(DEFAULT_MODEL)?)?;
         let models = found.load(&args.model, open, &mut std::iter::empty())?;
         Ok((found.description, models))
     };
@@ -74,21 +74,24 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         pairs: Vec::new(),
         errors: Errors::default(),
     };
-    input.feed(&mut scorer)?;
-    if let Some(ranking) = scorer.ranking {
-        ranking.write(io::stdout().lock(), "Best for", scorer.query)?;
-    }
-    let Errors {
-        count,
-        sum,
-        largest,
-    } = scorer.errors;
-    if let Some(costs) = scorer.models.costs(count).filter(|_| count > 0) {
-        let mean = sum / count as f64;
-        args.model.print_summary(format_args!(
+    cli::until_closed(|| {
+        input.feed(&mut scorer)?;
+        if let Some(ranking) = scorer.ranking {
+            ranking.write(io::stdout().lock(), "Best for", scorer.query)?;
+        }
+        let Errors {
+            count,
+            sum,
+            largest,
+        } = scorer.errors;
+        if let Some(costs) = scorer.models.costs(count).filter(|_| count > 0) {
+            let mean = sum / count as f64;
+            args.model.print_summary(format_args!(
             "agreement  int8's logit is off f32's by {mean:.4} on average, and {largest:.4} at most, of {count}\n{costs}"
         ))?;
-    }
+        }
+        Ok(())
+    })?;
     input.finish()
 }
 

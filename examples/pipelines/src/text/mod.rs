@@ -2,7 +2,9 @@
 
 pub mod input;
 mod lines;
+pub mod named_tokens;
 pub mod ranking;
+mod tokenizer_class;
 pub mod tokenizer_config;
 
 use anyhow::{Context, Error, Result};

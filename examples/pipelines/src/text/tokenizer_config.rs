@@ -1,9 +1,11 @@
 //! The settings that transformers and sentence-transformers lay over a `tokenizer.json`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::named_tokens::{self, NamedTokens};
+use super::tokenizer_class;
 use crate::hub::Source;
 use crate::json::{Json, read_text};
 
@@ -17,6 +19,9 @@ pub struct TokenizerConfig {
     pub model_max_length: Option<usize>,
     pub cut_start: bool,
     pub split_special_tokens: bool,
+    /// Whether the model is given the tokens' types.
+    pub token_types: bool,
+    pub named_tokens: NamedTokens,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -33,21 +38,26 @@ impl TokenizerConfig {
     pub fn fetch(source: &Source, encoder: &Json, lower_case: bool) -> Result<Self> {
         let config = Json::fetch_optional(source, TOKENIZER_CONFIG)?;
         config.refuse(["chat_template", "add_bos_token", "add_eos_token"])?;
-        Self::follow(source, &config, lower_case, |tokenizer| {
-            follow_class(tokenizer, &config, encoder)
-        })
+        Self::follow(
+            source,
+            &config,
+            encoder,
+            lower_case,
+            tokenizer_class::follow,
+        )
     }
 
     /// A language model's, whose `tokenizer.json` says how text is split. That is how it was trained.
-    pub fn fetch_as_written(source: &Source, config: &Json) -> Result<Self> {
-        Self::follow(source, config, false, |_| Ok(()))
+    pub fn fetch_as_written(source: &Source, config: &Json, model: &Json) -> Result<Self> {
+        Self::follow(source, config, model, false, |_, _, _| Ok(()))
     }
 
     fn follow(
         source: &Source,
         config: &Json,
+        model: &Json,
         lower_case: bool,
-        class: impl FnOnce(&mut Value) -> Result<()>,
+        follow_class: fn(&mut Value, &str, &Json) -> Result<()>,
     ) -> Result<Self> {
         config.refuse(["auto_map", "fast_tokenizer_files"])?;
         let mut text = read_text(&source.file(TOKENIZER)?)?;
@@ -57,16 +67,17 @@ impl TokenizerConfig {
             "{TOKENIZER} is not a JSON object"
         );
         let mut tokenizer = original.value.clone();
+        let class = tokenizer_class::name(config, model)?;
+        follow_class(&mut tokenizer, &class, config)?;
         if config.exists() {
-            class(&mut tokenizer)?;
             follow_added_tokens(&mut tokenizer, config)?;
         }
+        let map = named_tokens::fetch_map(source, config)?;
+        let named_tokens = named_tokens::gather(&tokenizer, &class, config, &map);
+        named_tokens::make_special(&mut tokenizer, &named_tokens);
         check_tokens(&tokenizer, config)?;
         if !config.keys().any(|key| key == "added_tokens_decoder") {
-            check_tokens(
-                &tokenizer,
-                &Json::fetch_optional(source, "special_tokens_map.json")?,
-            )?;
+            check_tokens(&tokenizer, &map)?;
             let added = Json::fetch_optional(source, "added_tokens.json")?;
             for token in added.keys() {
                 check_added(&tokenizer, &added.name, token)?;
@@ -93,56 +104,9 @@ impl TokenizerConfig {
             model_max_length: length.map(|length| length as usize),
             cut_start: side == Some(Side::Left),
             split_special_tokens: config.get("split_special_tokens")?.unwrap_or(false),
+            token_types: tokenizer_class::gives_token_types(&class, config)?,
+            named_tokens,
         })
-    }
-}
-
-/// A model's own class takes the vocabulary from the file, and how to split text from `config`.
-fn follow_class(tokenizer: &mut Value, config: &Json, encoder: &Json) -> Result<()> {
-    let class: Option<String> = config.get("tokenizer_class")?;
-    let class = class.or(encoder.get("tokenizer_class")?);
-    // Older files do not name the type of their model, and only WordPiece has this key.
-    let word_piece = !tokenizer["model"]["max_input_chars_per_word"].is_null();
-    let implied = match encoder.value["model_type"].as_str() {
-        Some("roberta") => Some("RobertaTokenizer"),
-        Some("xlm-roberta") => Some("XLMRobertaTokenizer"),
-        _ => None,
-    };
-    match class
-        .as_deref()
-        .or(implied)
-        .map(|class| class.trim_end_matches("Fast"))
-    {
-        Some("RobertaTokenizer") if tokenizer["model"]["merges"].is_array() => {
-            tokenizer["normalizer"] = Value::Null;
-            let add_prefix_space = config.get("add_prefix_space")?.unwrap_or(false);
-            tokenizer["pre_tokenizer"] = json!({ "type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true });
-            ensure!(
-                !tokenizer["post_processor"].is_null(),
-                "{TOKENIZER} has no post_processor to add RoBERTa's special tokens"
-            );
-            Ok(())
-        }
-        None | Some("BertTokenizer" | "DistilBertTokenizer" | "ElectraTokenizer") if word_piece => {
-            tokenizer["normalizer"] = json!({
-                "type": "BertNormalizer",
-                "clean_text": true,
-                "handle_chinese_chars": config.get("tokenize_chinese_chars")?.unwrap_or(true),
-                "strip_accents": config.get::<bool>("strip_accents")?,
-                "lowercase": config.get("do_lower_case")?.unwrap_or(true),
-            });
-            tokenizer["pre_tokenizer"] = json!({ "type": "BertPreTokenizer" });
-            ensure!(
-                !tokenizer["post_processor"].is_null(),
-                "{TOKENIZER} has no post_processor to add BERT's special tokens"
-            );
-            Ok(())
-        }
-        None | Some("PreTrainedTokenizer" | "TokenizersBackend") => Ok(()),
-        Some("XLMRobertaTokenizer") => config.expect("add_prefix_space", true),
-        Some(class) => {
-            bail!("its tokenizer_class {class:?} is not supported with this {TOKENIZER}")
-        }
     }
 }
 
@@ -210,9 +174,8 @@ fn check_tokens(tokenizer: &Value, config: &Json) -> Result<()> {
 }
 
 fn check_added(tokenizer: &Value, place: &str, token: &str) -> Result<()> {
-    let mut added = tokenizer["added_tokens"].as_array().into_iter().flatten();
     ensure!(
-        added.any(|added| added["content"] == token),
+        named_tokens::is_added(tokenizer, token),
         "{place} has {token:?}, which is not among the added_tokens of {TOKENIZER}"
     );
     Ok(())

@@ -5,10 +5,11 @@
 #[expect(dead_code, reason = "each suite uses a part")]
 #[path = "../fixtures/mod.rs"]
 pub mod fixtures;
-mod released;
+pub mod released;
 mod rerank;
 mod roberta;
 pub mod save;
+mod status;
 mod vit;
 
 use std::path::PathBuf;
@@ -52,13 +53,20 @@ impl Sandbox {
         self.run_with(&[], flags, texts)
     }
 
-    fn run_with(&self, settings: &[(&str, &str)], flags: &str, texts: &[&str]) -> Outcome {
-        let output = Command::new(self.program)
+    fn command(&self, flags: &str) -> Command {
+        let mut command = Command::new(self.program);
+        command
             .current_dir(self.path(""))
             .env("HF_HUB_CACHE", self.path("cache"))
             .env("HF_HUB_OFFLINE", "1")
+            .args(flags.split_whitespace());
+        command
+    }
+
+    pub fn run_with(&self, settings: &[(&str, &str)], flags: &str, texts: &[&str]) -> Outcome {
+        let output = self
+            .command(flags)
             .envs(settings.iter().copied())
-            .args(flags.split_whitespace())
             .args(texts)
             .output()
             .unwrap();

@@ -42,6 +42,29 @@ fn gives_the_same_bits_anywhere_and_in_any_batch() {
 }
 
 #[test]
+fn a_saved_model_keeps_to_its_inputs() {
+    let edits =
+        json!({"tokenizer_config.json": {"model_input_names": ["input_ids", "attention_mask"]}});
+    let sandbox = Sandbox::edited(RERANK, "reranker", &edits);
+    let first = sandbox.run("--model model --json --save saved", &ARGUMENTS);
+    assert_eq!(first.field::<f64>("score").len(), 3);
+    assert_eq!(sandbox.run("--model saved --json", &ARGUMENTS), first);
+}
+
+#[test]
+fn absent_settings_have_the_defaults_of_transformers() {
+    let edits = json!({"config.json": {"layer_norm_eps": null, "type_vocab_size": null, "hidden_act": null}});
+    for (program, model) in [(RERANK, "reranker"), (EMBED, "sentence")] {
+        let run =
+            |edits| Sandbox::edited(program, model, edits).run("--model model --json", &ARGUMENTS);
+        let stated = json!({"config.json": {"layer_norm_eps": 1e-12}});
+        let expected = run(&stated);
+        assert_eq!(expected.field::<String>("input").len(), 3);
+        assert_eq!(run(&edits), expected);
+    }
+}
+
+#[test]
 fn prints_the_best_texts_first() {
     let sandbox = Sandbox::new(RERANK, "reranker");
     let scores = sandbox
