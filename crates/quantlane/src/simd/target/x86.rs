@@ -12,9 +12,31 @@ use fearless_simd::{Avx2, Avx512};
 use super::{Dot, Target};
 use crate::simd::Level;
 
+fn avx2() -> Option<Avx2> {
+    fearless_simd::Level::new().as_avx2()
+}
+
+/// `fearless_simd` also asks for RDRAND and RDSEED, which hosts hide where an erratum spoils their
+/// numbers, as on Zen 5.
+fn avx512() -> Option<Avx512> {
+    macro_rules! detected {
+        ($($feature:tt)+) => { $(is_x86_feature_detected!($feature))&&+ };
+    }
+    let detected = detected!(
+        "adx" "aes" "avx512bitalg" "avx512bw" "avx512cd" "avx512dq" "avx512f" "avx512ifma" "avx512vbmi"
+        "avx512vbmi2" "avx512vl" "avx512vnni" "avx512vpopcntdq" "bmi1" "bmi2" "cmpxchg16b" "fma" "fxsr"
+        "gfni" "lzcnt" "movbe" "pclmulqdq" "popcnt" "sha" "vaes" "vpclmulqdq" "xsave" "xsavec"
+        "xsaveopt" "xsaves"
+    );
+    // SAFETY: these are the token's features but for those two. Every CPU with these has both, even
+    // where CPUID hides them, and the compiler emits neither unless code calls its intrinsic, as no
+    // code here or in `fearless_simd` does.
+    detected.then(|| unsafe { Avx512::assume_supported() })
+}
+
 /// Declares a target that has `$level`'s features, which are `$implied`, and each `$extra`.
 macro_rules! target {
-    ($(#[$doc:meta])* $name:ident: $level:ident = $token:ident, $registers:ident, $units:literal,
+    ($(#[$doc:meta])* $name:ident: $level:ident = $detect:ident, $registers:ident, $units:literal,
      $implied:literal $(+ $extra:tt)*) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
@@ -22,8 +44,7 @@ macro_rules! target {
 
         impl $name {
             pub(crate) fn detect() -> Option<Self> {
-                let level = fearless_simd::Level::new().$token();
-                level$(.filter(|_| is_x86_feature_detected!($extra)))*.map(Self)
+                $detect()$(.filter(|_| is_x86_feature_detected!($extra)))*.map(Self)
             }
         }
 
@@ -71,32 +92,32 @@ macro_rules! target {
 
 target! {
     /// AVX2.
-    Haswell: Avx2 = as_avx2, ymm, 8,
+    Haswell: Avx2 = avx2, ymm, 8,
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave"
 }
 target! {
     /// 512-bit products with no VNNI, and AVX2 for everything else.
-    Skylake: Avx2 = as_avx2, zmm, 32,
+    Skylake: Avx2 = avx2, zmm, 32,
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave"
         + "avx512f" + "avx512bw" + "avx512vl"
 }
 target! {
     /// AVX2, with 256-bit VNNI.
-    AlderLake: Avx2 = as_avx2, ymm, 8,
+    AlderLake: Avx2 = avx2, ymm, 8,
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave" + "avxvnni"
 }
 target! {
     /// 512-bit VNNI, with AVX2 for everything else.
-    CascadeLake: Avx2 = as_avx2, zmm, 32,
+    CascadeLake: Avx2 = avx2, zmm, 32,
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave"
         + "avx512f" + "avx512bw" + "avx512vl" + "avx512vnni"
 }
 target! {
     /// 512 bits throughout.
-    IceLake: Avx512 = as_avx512, zmm, 32,
+    IceLake: Avx512 = avx512, zmm, 32,
     "adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi,avx512vbmi2,\
      avx512vl,avx512vnni,avx512vpopcntdq,bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,lzcnt,movbe,pclmulqdq,\
-     popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"
+     popcnt,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"
 }
 
 macro_rules! dots {
@@ -239,5 +260,19 @@ mod zmm {
             );
         }
         sums
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::IceLake;
+
+    /// These three came with Ice Lake and Zen 4, so they tell such a CPU whatever its host hides.
+    #[test]
+    fn a_cpu_with_ice_lakes_vectors_gets_the_512_bit_level() {
+        let has_them = is_x86_feature_detected!("avx512vbmi2")
+            && is_x86_feature_detected!("avx512vnni")
+            && is_x86_feature_detected!("gfni");
+        assert_eq!(IceLake::detect().is_some(), has_them);
     }
 }
