@@ -57,6 +57,35 @@ pub(crate) fn reserved<T>(op: &'static str, len: usize) -> Result<Vec<T>> {
     Ok(data)
 }
 
+/// The `values` as a vector, or an error if there is no room for them.
+pub(crate) fn collected<T>(
+    op: &'static str,
+    values: impl IntoIterator<Item = T>,
+) -> Result<Vec<T>> {
+    let values = values.into_iter();
+    let mut data = reserved(op, values.size_hint().0)?;
+    for value in values {
+        make_room(op, &mut data, 1)?;
+        data.push(value);
+    }
+    Ok(data)
+}
+
+/// A copy of `values`, or an error if there is no room for it.
+pub(crate) fn copied<T: Copy>(op: &'static str, values: &[T]) -> Result<Vec<T>> {
+    let mut data = reserved(op, values.len())?;
+    data.extend_from_slice(values);
+    Ok(data)
+}
+
+/// Lets `data` take `more` values, or gives an error if there is no room for them.
+#[inline]
+pub(crate) fn make_room<T>(op: &'static str, data: &mut Vec<T>, more: usize) -> Result<()> {
+    let len = data.len().saturating_add(more);
+    data.try_reserve(more).map_err(|_| too_large(op, len))
+}
+
+#[cold]
 fn too_large(op: &'static str, len: usize) -> Error {
     let message = format_args!("a buffer of {len} elements is too large to allocate");
     error(ErrorKind::Allocation, op, message)

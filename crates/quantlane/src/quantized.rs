@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use crate::buffer::collected;
 use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::layout::PerAxis;
@@ -178,9 +179,9 @@ pub(crate) fn is_scale(scale: f32) -> bool {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisQParams {
     axis: usize,
-    slices: Arc<[QParams]>,
+    slices: Arc<Vec<QParams>>,
     /// Each slice's scale and zero point as two f32 in one element, for the strided walk.
-    pairs: Arc<[u64]>,
+    pairs: Arc<Vec<u64>>,
 }
 
 impl AxisQParams {
@@ -189,7 +190,7 @@ impl AxisQParams {
     /// # Errors
     /// [`Quantization`](crate::ErrorKind::Quantization) if `slices` is empty or mixes code types.
     pub fn new(axis: usize, slices: impl IntoIterator<Item = QParams>) -> Result<Self> {
-        let slices: Arc<[QParams]> = slices.into_iter().collect();
+        let slices = Arc::new(collected("AxisQParams", slices)?);
         let Some(first) = slices.first().map(|params| params.code_type) else {
             bail!(Quantization, "AxisQParams", "there are no slices");
         };
@@ -202,7 +203,7 @@ impl AxisQParams {
             );
         }
         let pair = |params: &QParams| bytemuck::cast([params.scale, params.zero_point as f32]);
-        let pairs = slices.iter().map(pair).collect();
+        let pairs = Arc::new(collected("AxisQParams", slices.iter().map(pair))?);
         Ok(Self {
             axis,
             slices,

@@ -3,7 +3,11 @@
 use std::alloc::{self, GlobalAlloc, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use quantlane::{Activation, AxisQParams, Overflow};
+use quantlane::{
+    Activation, AxisQParams, Context, Conv2dOptions, ErrorKind, Isa, Overflow, QConv2d, QLinear,
+    QWeights, View, WeightMethod,
+};
+use quantlane_integration::weights;
 
 use crate::child::alone;
 use crate::framework::Tensor;
@@ -27,6 +31,10 @@ static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
+/// Counts down the allocations of [`LARGE`] bytes or more. The one that takes it to 0 fails.
+static UNTIL_FAILURE: AtomicUsize = AtomicUsize::new(0);
+const LARGE: usize = 4096;
+
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
@@ -36,6 +44,12 @@ struct Counting;
 // SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
+        let countdown = |left: usize| left.checked_sub(1);
+        if layout.size() >= LARGE
+            && UNTIL_FAILURE.fetch_update(Relaxed, Relaxed, countdown) == Ok(1)
+        {
+            return std::ptr::null_mut();
+        }
         ALLOCATED.fetch_add(layout.size(), Relaxed);
         // SAFETY: the two functions have one contract.
         let pointer = unsafe { System.alloc(layout) };
@@ -138,6 +152,52 @@ fn only_the_output_is_allocated<T: Tensor>() {
         for layout in Layout::ALL {
             assert_allocations::<T>(F32, layout);
             assert_allocations::<T>(U8, layout);
+        }
+    });
+}
+
+/// Has each large allocation of `call` fail in its turn. One that is not checked aborts the process.
+fn assert_survives<R>(call: impl Fn() -> quantlane::Result<R>) -> R {
+    for turn in 1.. {
+        UNTIL_FAILURE.store(turn, Relaxed);
+        let (result, left) = (call(), UNTIL_FAILURE.swap(0, Relaxed));
+        match result {
+            Ok(result) if left > 0 && turn > 1 => return result,
+            result => assert_eq!(
+                result.err().map(|error| error.kind()),
+                Some(ErrorKind::Allocation)
+            ),
+        }
+    }
+    unreachable!("a call allocates only so often")
+}
+
+#[test]
+fn making_and_unpacking_a_layer_survives_any_large_allocation_that_fails() {
+    alone(|| {
+        for cx in Isa::available().map(|isa| Context::for_isa(isa).unwrap()) {
+            for shape in [
+                &[1200, 16][..],
+                &[16, 4200],
+                &[48, 48, 3, 3],
+                &[1200, 1, 3, 3],
+            ] {
+                let (floats, ones) = (weights(shape, 1.0, 0), vec![1.0; 4200]);
+                let (floats, bias) = (View::new(&floats, shape).unwrap(), Some(&ones[..shape[0]]));
+                if let [_, inputs] = *shape {
+                    let method = WeightMethod::Smoothed(&ones[..inputs]);
+                    let weights =
+                        assert_survives(|| QWeights::from_float_by(&cx, &floats, bias, method));
+                    let layer = assert_survives(|| QLinear::new(&cx, &weights));
+                    assert_eq!(assert_survives(|| layer.try_to_weights()), weights);
+                } else {
+                    let window = Conv2dOptions::new().with_groups(shape[0] / shape[1]);
+                    let weights =
+                        assert_survives(|| QWeights::from_float(&cx, &floats, bias, None));
+                    let layer = assert_survives(|| QConv2d::new(&cx, &weights, window));
+                    assert_eq!(assert_survives(|| layer.try_to_weights()), weights);
+                }
+            }
         }
     });
 }

@@ -3,7 +3,7 @@
 //! A group is read where it lies if it can be. Otherwise it is copied, as are a convolution's
 //! windows where they pass from one line of the image to the next.
 
-use crate::buffer::reserved;
+use crate::buffer::{make_room, reserved};
 use crate::error::Result;
 use crate::simd::target::amx::{HEIGHT, WIDTH};
 
@@ -72,7 +72,7 @@ impl Lines {
     ) -> Result<()> {
         let (steps, count) = (pitch / WIDTH, rows.len().div_ceil(HEIGHT));
         self.groups.clear();
-        self.groups.reserve(count);
+        make_room(op, &mut self.groups, count)?;
         if self.copies.capacity() < count * steps {
             self.copies = reserved(op, count * steps)?;
         }

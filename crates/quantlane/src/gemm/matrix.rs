@@ -108,7 +108,7 @@ impl Matrix {
     /// The weights again, as `[columns][depth]`.
     pub(crate) fn unpack(&self, op: &'static str) -> Result<Vec<i8>> {
         let mut weights = zeroed(op, self.columns * self.depth)?;
-        self.packed.unpack(self.depth, &mut weights);
+        self.packed.unpack(op, self.depth, &mut weights)?;
         Ok(weights)
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, collected, copied};
 use crate::context::Context;
 use crate::error::Result;
 use crate::simd::{BLOCK, Floats, Ints, LANES, Level, dispatch, each, four, load, partial, store};
@@ -24,7 +24,7 @@ const MAX_EXCESS: f32 = 64.0;
 pub(crate) struct Rotation {
     depth: usize,
     /// What smoothing multiplies each input by.
-    factors: Option<Arc<[f32]>>,
+    factors: Option<Arc<Vec<f32>>>,
     /// Each input's factor times [`unit_gain`], padded with zeros to whole blocks.
     gains: Arc<Buffer<f32>>,
 }
@@ -34,7 +34,9 @@ impl Rotation {
     pub(crate) fn new(op: &'static str, depth: usize, factors: Option<&[f32]>) -> Result<Self> {
         Ok(Self {
             depth,
-            factors: factors.map(Arc::from),
+            factors: factors
+                .map(|factors| copied(op, factors).map(Arc::new))
+                .transpose()?,
             gains: Arc::new(gains(op, depth, |i, unit| {
                 factors.map_or(unit, |factors| unit * factors[i])
             })?),
@@ -42,16 +44,16 @@ impl Rotation {
     }
 
     /// The factors that move half of each input's excess over the median range into the weights.
-    pub(crate) fn smoothing(ranges: &[f32]) -> Vec<f32> {
-        let mut live = Vec::from_iter(ranges.iter().copied().filter(|&range| range > 0.0));
+    pub(crate) fn smoothing(op: &'static str, ranges: &[f32]) -> Result<Vec<f32>> {
+        let mut live = collected(op, ranges.iter().copied().filter(|&range| range > 0.0))?;
         live.sort_unstable_by(f32::total_cmp);
         let median = live.get(live.len() / 2).copied().unwrap_or(1.0);
         let factor = |range: &f32| 1.0 / (range / median).clamp(1.0, MAX_EXCESS).sqrt();
-        ranges.iter().map(factor).collect()
+        collected(op, ranges.iter().map(factor))
     }
 
     pub(crate) fn factors(&self) -> Option<&[f32]> {
-        self.factors.as_deref()
+        self.factors.as_deref().map(Vec::as_slice)
     }
 
     /// The floats that [`apply`](Self::apply) writes.

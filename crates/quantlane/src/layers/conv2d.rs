@@ -62,7 +62,7 @@ impl QConv2d {
         let packed = Convolution::new(cx, op, &View::new(weights.codes(), shape)?, &[], options)?;
         Ok(Self {
             packed: Arc::new(packed),
-            scaling: Scaling::new(op, weights),
+            scaling: Scaling::new(op, weights)?,
         })
     }
 
@@ -187,9 +187,8 @@ impl QConv2d {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        Ok(self
-            .scaling
-            .weights(self.packed.unpack(OP)?, &self.packed.shape))
+        self.scaling
+            .weights(self.packed.unpack(OP)?, &self.packed.shape)
     }
 
     /// The memory that the packed weights, scales and bias take.

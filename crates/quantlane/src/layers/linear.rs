@@ -75,7 +75,7 @@ impl QLinear {
         let packed = Arc::new(Matrix::new(cx, OP, &transposed, None)?);
         Ok(Self {
             packed,
-            scaling: Scaling::new(OP, weights),
+            scaling: Scaling::new(OP, weights)?,
             folded_norm: false,
         })
     }
@@ -227,7 +227,7 @@ impl QLinear {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        Ok(self.scaling.weights(self.packed.unpack(OP)?, &self.shape()))
+        self.scaling.weights(self.packed.unpack(OP)?, &self.shape())
     }
 
     /// The memory that the packed weights, scales and bias take.

@@ -7,6 +7,7 @@ use super::options::LayerOptions;
 use super::weights::QWeights;
 use crate::activation::Activation;
 use crate::array::Array;
+use crate::buffer::{collected, copied};
 use crate::element::{DType, Element};
 use crate::error::{Result, bail};
 use crate::gemm::{Affine, Merge, Stages};
@@ -24,8 +25,8 @@ pub(super) type Runner<'a> = &'a dyn Fn(Activations, Stages, &mut dyn Output) ->
 pub(super) struct Scaling {
     op: &'static str,
     /// Padded as [`Affine`] needs.
-    scales: Arc<[f32]>,
-    bias: Arc<[f32]>,
+    scales: Arc<Vec<f32>>,
+    bias: Arc<Vec<f32>>,
     largest_product: f32,
     largest_bias: f32,
     pub(super) rotation: Option<Rotation>,
@@ -33,19 +34,19 @@ pub(super) struct Scaling {
 }
 
 impl Scaling {
-    pub(super) fn new(op: &'static str, weights: &QWeights) -> Self {
-        let pad = |values: &[f32]| values.iter().copied().chain([0.0; LANES]).collect();
+    pub(super) fn new(op: &'static str, weights: &QWeights) -> Result<Self> {
+        let pad = |values: &[f32]| collected(op, values.iter().copied().chain([0.0; LANES]));
         let largest = |values: &[f32]| values.iter().fold(0.0, |max, value| value.abs().max(max));
         let depth = weights.codes.len() / weights.scales.len();
-        Self {
+        Ok(Self {
             op,
-            scales: pad(&weights.scales),
-            bias: pad(&weights.bias),
+            scales: Arc::new(pad(&weights.scales)?),
+            bias: Arc::new(pad(&weights.bias)?),
             largest_product: (depth * 255 * 128) as f32 * largest(&weights.scales),
             largest_bias: largest(&weights.bias),
             rotation: weights.rotation.clone(),
             options: LayerOptions::new(),
-        }
+        })
     }
 
     pub(super) fn with_options(self, options: LayerOptions) -> Result<Self> {
@@ -62,19 +63,19 @@ impl Scaling {
         })
     }
 
-    pub(super) fn weights(&self, codes: Vec<i8>, shape: &[usize]) -> QWeights {
-        QWeights {
+    pub(super) fn weights(&self, codes: Vec<i8>, shape: &[usize]) -> Result<QWeights> {
+        Ok(QWeights {
             codes,
             shape: shape.to_vec(),
-            scales: self.scales[..shape[0]].to_vec(),
-            bias: self.bias[..shape[0]].to_vec(),
+            scales: copied(self.op, &self.scales[..shape[0]])?,
+            bias: copied(self.op, &self.bias[..shape[0]])?,
             rotation: self.rotation.clone(),
-        }
+        })
     }
 
     pub(super) fn bytes(&self) -> usize {
         let rotation = self.rotation.as_ref().map_or(0, Rotation::bytes);
-        size_of_val(&*self.scales) + size_of_val(&*self.bias) + rotation
+        size_of_val(&self.scales[..]) + size_of_val(&self.bias[..]) + rotation
     }
 
     pub(super) fn floats(

@@ -1,7 +1,7 @@
 //! A layer's weights as plain data: made from floats, taken from another tool, or read from a file.
 
 use super::rounding::round_window;
-use crate::buffer::{reserved, zeroed};
+use crate::buffer::{collected, copied, reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::input::Rotation;
@@ -151,11 +151,11 @@ impl QWeights {
             );
         }
         let scales = if let [scale] = *scales {
-            vec![scale; channels]
+            collected(OP, std::iter::repeat_n(scale, channels))?
         } else {
-            scales.to_vec()
+            copied(OP, scales)?
         };
-        let bias = bias.map_or_else(|| vec![0.0; channels], <[_]>::to_vec);
+        let bias = bias.map_or_else(|| zeroed(OP, channels), |bias| copied(OP, bias))?;
         check_lens(channels, [("scales", &scales), ("bias", &bias)])?;
         if let Some(i) = scales.iter().position(|&scale| !is_scale(scale)) {
             bail!(
@@ -229,7 +229,7 @@ impl QWeights {
         let (shape, channels) = (weight.shape(), channels(weight.shape())?);
         let mut codes = zeroed(OP, shape.iter().product())?;
         let depth = codes.len() / channels;
-        let mut bias = bias.map_or_else(|| zeroed(OP, channels), |bias| Ok(bias.to_vec()))?;
+        let mut bias = bias.map_or_else(|| zeroed(OP, channels), |bias| copied(OP, bias))?;
         check_lens(channels, [("bias", &bias)])?;
         norm.map(|norm| norm.check(channels)).transpose()?;
         let rotation = rotation(shape, method)?;
@@ -262,7 +262,11 @@ impl QWeights {
                     }
                     symmetric(channel, weights)
                 });
-            let params = AxisQParams::new(0, params.collect::<Result<Vec<_>>>()?)?;
+            let mut slices = reserved(OP, part.shape[0])?;
+            for slice in params {
+                slices.push(slice?);
+            }
+            let params = AxisQParams::new(0, slices)?;
             scales.extend(params.slices().iter().map(|params| params.scale()));
             if window > 1 {
                 let windows = floats.chunks(window).zip(codes.chunks_mut(window));
@@ -283,8 +287,7 @@ impl QWeights {
 
     /// A copy, or an error if there is no room for it.
     pub(crate) fn try_clone(&self) -> Result<Self> {
-        let mut codes = reserved(OP, self.codes.len())?;
-        codes.extend_from_slice(&self.codes);
+        let codes = copied(OP, &self.codes)?;
         let weights = Self::new(codes, &self.shape, &self.scales, Some(&self.bias))?;
         Ok(Self {
             rotation: self.rotation.clone(),
@@ -375,7 +378,8 @@ fn rotation(shape: &[usize], method: WeightMethod) -> Result<Option<Rotation>> {
             );
         }
     }
-    Rotation::new(OP, inputs, ranges.map(Rotation::smoothing).as_deref()).map(Some)
+    let factors = ranges.map(|ranges| Rotation::smoothing(OP, ranges));
+    Rotation::new(OP, inputs, factors.transpose()?.as_deref()).map(Some)
 }
 
 /// The parameters that make the largest of a channel's `weights` ±127.

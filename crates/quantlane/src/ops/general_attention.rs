@@ -1,6 +1,7 @@
 //! Attention with options: causal, cross, grouped, biased and scaled.
 
 use crate::array::Array;
+use crate::buffer::collected;
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::recall::{Call, Keys, Sequence, recall};
@@ -210,5 +211,5 @@ pub(crate) fn plan<'a>(
             keys: start.1..end.1,
         }
     });
-    Ok((call, sequences.collect()))
+    Ok((call, collected(OP, sequences)?))
 }

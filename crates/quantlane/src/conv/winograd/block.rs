@@ -93,7 +93,7 @@ pub(super) unsafe fn run<T: Dot<2>>(
             target,
             job,
             filters,
-            corners: Vec::with_capacity(most),
+            corners: reserved(op, most)?,
             inputs: inputs.as_mut_ptr(),
             tile_step,
             point_step,

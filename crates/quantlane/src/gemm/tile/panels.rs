@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use crate::buffer::{Buffer, reserved};
+use crate::buffer::{Buffer, reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::epilogue::Outlet;
@@ -95,7 +95,7 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     unsafe fn run(&self, staged: &Staged, panels: &mut dyn Iterator<Item = (usize, Outlet)>);
 
     /// Writes the weights to `weights`, as `[columns][depth]`.
-    fn unpack(&self, depth: usize, weights: &mut [i8]);
+    fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()>;
 
     /// The memory that this takes.
     fn bytes(&self) -> usize;
@@ -224,8 +224,8 @@ where
         }
     }
 
-    fn unpack(&self, depth: usize, weights: &mut [i8]) {
-        let mut plain = vec![0; self.pitch * T::UNITS * LANES];
+    fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()> {
+        let mut plain = zeroed(op, self.pitch * T::UNITS * LANES)?;
         for (index, columns) in self.columns.iter().enumerate() {
             let width = columns.len().next_multiple_of(LANES);
             let plain = &mut plain[..self.pitch * width];
@@ -237,6 +237,7 @@ where
                     .for_each(|(weight, row)| *weight = row[lane]);
             }
         }
+        Ok(())
     }
 
     fn bytes(&self) -> usize {

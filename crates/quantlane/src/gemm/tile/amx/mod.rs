@@ -104,8 +104,8 @@ impl Packed for AmxPanels {
         }
     }
 
-    fn unpack(&self, depth: usize, weights: &mut [i8]) {
-        self.panels.unpack(depth, weights);
+    fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()> {
+        self.panels.unpack(op, depth, weights)
     }
 
     fn bytes(&self) -> usize {

@@ -18,6 +18,8 @@
 //! goes to another tile.
 
 use super::arrange::{Arrangement, NEGATED, WINDOW, WeightRow, Window, arrange, members};
+use crate::buffer::{copied, make_room, reserved};
+use crate::error::Result;
 use crate::simd::{LANES, dispatch, four};
 
 /// The rows that one shuffle reorders: two windows.
@@ -46,9 +48,13 @@ pub(super) struct Spill {
 
 impl Grouping {
     /// Packs one panel's rows, a whole number of chunks.
-    pub(super) fn pack(simd: fearless_simd::Avx2, rows: &[WeightRow], packed: &mut [u8]) -> Self {
+    pub(super) fn pack(
+        simd: fearless_simd::Avx2,
+        rows: &[WeightRow],
+        packed: &mut [u8],
+    ) -> Result<Self> {
         let windows = rows.as_chunks::<WINDOW>().0;
-        let mut arrangements = Vec::with_capacity(windows.len());
+        let mut arrangements = reserved("pack", windows.len())?;
         let mut total = 0;
         dispatch!(@with simd, _simd => for window in windows {
             let sizes = window.as_flattened().iter().map(|weight| u16::from(weight.unsigned_abs()));
@@ -72,14 +78,19 @@ impl Grouping {
             fours,
             ..Self::default()
         };
+        let spills = arrangements
+            .iter()
+            .map(|(_, spilled)| spilled.count_ones() as usize);
+        make_room("pack", &mut grouping.spills, spills.sum())?;
         dispatch!(@with simd, _simd => {
             for (index, (window, &arrangement)) in windows.iter().zip(&arrangements).enumerate() {
                 let chunk = &mut packed[index / 2 * CHUNK_BYTES..][..CHUNK_BYTES];
                 grouping.write(index, window, arrangement, chunk);
             }
         });
-        grouping.spills.shrink_to_fit();
-        grouping
+        // Some rows have shared a spill, and left room unused.
+        grouping.spills = copied("pack", &grouping.spills)?;
+        Ok(grouping)
     }
 
     #[inline(always)]

@@ -54,7 +54,7 @@ impl<T: Steps> Tile for Grouped<T> {
         let Level::Avx2(simd) = cx.level() else {
             unreachable!("only a context for AVX2 packs for this tile");
         };
-        Ok(Grouping::pack(simd, plain.as_chunks().0, packed))
+        Grouping::pack(simd, plain.as_chunks().0, packed)
     }
 
     fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
