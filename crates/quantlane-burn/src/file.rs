@@ -88,7 +88,7 @@ impl ModelFile {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if `name`, or that of one of its tensors, is taken.
     pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
-        self.0.insert_linear(name, &layer.kernel.layer)
+        self.0.insert_linear(name, layer.kernel.get()?)
     }
 
     /// Adds a convolution layer, with its options.
@@ -96,7 +96,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
-        self.0.insert_conv2d(name, &layer.kernel.layer)
+        self.0.insert_conv2d(name, layer.kernel.get()?)
     }
 
     /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
@@ -104,7 +104,7 @@ impl ModelFile {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if any of those names is taken. None is then added.
     pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
-        self.0.insert_layer_norm(name, &norm.kernel.layer)
+        self.0.insert_layer_norm(name, norm.kernel.get()?)
     }
 
     /// Adds a convolution layer for sequences, as one for images of one row.
@@ -112,7 +112,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv1d(&mut self, name: &str, layer: &QConv1d) -> Result<()> {
-        self.0.insert_conv1d(name, &layer.kernel.layer)
+        self.0.insert_conv1d(name, layer.kernel.get()?)
     }
 
     /// Adds an RMS norm, as the tensors `NAME.weight` and `NAME.rms_epsilon`.
@@ -120,7 +120,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_layer_norm`](Self::insert_layer_norm).
     pub fn insert_rms_norm(&mut self, name: &str, norm: &RmsNorm) -> Result<()> {
-        self.0.insert_rms_norm(name, &norm.kernel.layer)
+        self.0.insert_rms_norm(name, norm.kernel.get()?)
     }
 
     /// Adds a table of embeddings, as the linear layer that is tied to it.
@@ -128,7 +128,7 @@ impl ModelFile {
     /// # Errors
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_embedding(&mut self, name: &str, table: &QEmbedding) -> Result<()> {
-        self.0.insert_embedding(name, &table.kernel.layer)
+        self.0.insert_embedding(name, table.kernel.get()?)
     }
 
     /// Adds a scale and a zero point, such as those of a residual sum.

@@ -44,9 +44,10 @@
 //! # Records
 //!
 //! A record holds each layer, such as a [`QLinear`] or a [`LayerNorm`], as one u8 tensor called `kernel`,
-//! options included, and loads into a module whose layers have the same shapes. If that tensor is
-//! damaged, loading panics, since Burn lets a module return no error there. A [`ModelFile`] gives an
-//! error instead, needs no module to load into, and loads in candle too.
+//! options included. It loads into a module whose layers have the same shapes, and the same activations
+//! or none yet. A damaged or misplaced one makes `try_load_record` fail. With `allow_partial`, Burn hides
+//! that failure, and the layer gives it on every call. A [`ModelFile`] needs no module to load into,
+//! and loads in candle too.
 //!
 //! # Errors
 //!
@@ -102,7 +103,8 @@ pub use calibrator::Calibrator;
 pub use file::ModelFile;
 pub use layers::{KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 pub use modules::{LeakyRelu, Relu};
-pub use nn::quantizer::{ModelOutput, Quantizer};
+pub use nn::output::ModelOutput;
+pub use nn::quantizer::Quantizer;
 pub use ops::attention::{attention, self_attention};
 pub use ops::combine::{quantized_cat, quantized_mul};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
@@ -117,7 +119,7 @@ pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
     Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions, Error,
-    ErrorKind, Isa, LayerOptions, LayerReport, Outliers, Overflow, Pool2dOptions, Progress,
-    QParams, QWeights, Quantization, Quantized, Recipe, Report, Result, Rope, Rounding,
-    ScatterMode, Step,
+    ErrorKind, FloatReason, FloatTensor, Isa, LayerOptions, LayerReport, Outliers, Overflow,
+    Pool2dOptions, Progress, QParams, QWeights, Quantization, Quantized, Recipe, Report, Result,
+    Rope, Rounding, ScatterMode, Step,
 };

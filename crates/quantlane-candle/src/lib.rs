@@ -83,6 +83,7 @@ pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
     Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions, Error,
-    ErrorKind, Isa, LayerOptions, LayerReport, Outliers, Overflow, Pool2dOptions, Progress,
-    QParams, QWeights, Quantization, Quantized, Recipe, Report, Rope, Rounding, ScatterMode, Step,
+    ErrorKind, FloatReason, FloatTensor, Isa, LayerOptions, LayerReport, Outliers, Overflow,
+    Pool2dOptions, Progress, QParams, QWeights, Quantization, Quantized, Recipe, Report, Rope,
+    Rounding, ScatterMode, Step,
 };

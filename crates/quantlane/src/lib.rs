@@ -70,7 +70,9 @@ pub use layers::{
     BatchNorm, KvCache, LayerInput, LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear,
     QWeights, RmsNorm, WeightMethod,
 };
-pub use model::{LayerReport, Outliers, Progress, Recipe, Report, Rounding, Step};
+pub use model::{
+    FloatReason, FloatTensor, LayerReport, Outliers, Progress, Recipe, Report, Rounding, Step,
+};
 pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::gated::gated_product;
@@ -108,8 +110,9 @@ pub mod adapter {
     pub use crate::file::storable::Storable;
     pub use crate::layers::{AnyLayer, FloatsOrCodes, narrow, widen, with_folded_norm};
     pub use crate::model::{
-        Assembly, Attending, Builtin, Data, Images, Kernel, Kind, Layer, Parameters, Past, Spec,
-        State, Steps, Turns, Value, Work, exact_floats,
+        Assembly, Attending, Borrower, Builtin, Data, FloatType, Images, Kernel, Kind, Layer,
+        Loose, Origin, Parameters, Past, Sketch, Snapshot, Spec, State, Steps, Tensors, Turns,
+        Value, Work, broadcast_shapes, exact_floats, values,
     };
     pub use crate::ops::relu::rectify_small;
     pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};

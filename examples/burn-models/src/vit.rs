@@ -95,7 +95,7 @@ impl Layer {
         };
         Ok(Self {
             attention_norm: norm(config, device),
-            qkv: FusedLinear::new([hidden; 3].map(part))?,
+            qkv: FusedLinear::new([hidden; 3].map(part))?.with_names(["query", "key", "value"]),
             attention: Attention::new(config.num_attention_heads),
             attention_output: linear(hidden, hidden),
             intermediate_norm: norm(config, device),

@@ -47,6 +47,7 @@ mod norm;
 mod op;
 mod pairs;
 mod pitfalls;
+mod random;
 mod readme;
 mod threads;
 mod training;

@@ -65,18 +65,18 @@ impl QConv1d {
     /// The same weights, with other options.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
         Ok(Self {
-            kernel: self.kernel.layer.with_options(options)?.into(),
+            kernel: self.kernel.get()?.clone().with_options(options)?.into(),
         })
     }
 
     /// Runs the layer, giving floats.
     pub fn forward(&self, x: impl LayerInput<3>) -> Result<Tensor<3>> {
-        to_floats(&self.kernel.layer, x)
+        to_floats(self.kernel.get()?, x)
     }
 
     /// Runs the layer, giving codes of [`LayerOptions::output`].
     pub fn forward_quantized(&self, x: impl LayerInput<3>) -> Result<Quantized<Tensor<3, Int>>> {
-        to_codes(&self.kernel.layer, x)
+        to_codes(self.kernel.get()?, x)
     }
 
     /// [`forward`](Self::forward), with `residual` added before the activation.
@@ -85,7 +85,7 @@ impl QConv1d {
         x: impl LayerInput<3>,
         residual: impl LayerInput<3>,
     ) -> Result<Tensor<3>> {
-        with_residual(&self.kernel.layer, x, residual, AnyLayer::floats)
+        with_residual(self.kernel.get()?, x, residual, AnyLayer::floats)
     }
 
     /// [`forward_quantized`](Self::forward_quantized), with `residual` added before the activation.
@@ -94,7 +94,7 @@ impl QConv1d {
         x: impl LayerInput<3>,
         residual: impl LayerInput<3>,
     ) -> Result<Quantized<Tensor<3, Int>>> {
-        let codes = with_residual(&self.kernel.layer, x, residual, AnyLayer::codes)?;
+        let codes = with_residual(self.kernel.get()?, x, residual, AnyLayer::codes)?;
         Ok(self.kernel.layer.with_output_params(codes))
     }
 
@@ -110,7 +110,7 @@ impl QConv1d {
 
     /// The quantized weights, unpacked.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.layer.try_to_weights()
+        self.kernel.get()?.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.

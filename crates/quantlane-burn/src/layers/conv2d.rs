@@ -98,7 +98,7 @@ impl QConv2d {
     /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        let kernel = self.kernel.layer.with_options(options)?;
+        let kernel = self.kernel.get()?.clone().with_options(options)?;
         Ok(Self {
             kernel: kernel.into(),
         })
@@ -111,7 +111,7 @@ impl QConv2d {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward(&self, x: impl LayerInput<4>) -> Result<Tensor<4>> {
-        to_floats(&self.kernel.layer, x)
+        to_floats(self.kernel.get()?, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -120,7 +120,7 @@ impl QConv2d {
     /// # Errors
     /// As `forward`, and [`Quantization`](crate::ErrorKind::Quantization) if that option is unset.
     pub fn forward_quantized(&self, x: impl LayerInput<4>) -> Result<Quantized<Tensor<4, Int>>> {
-        to_codes(&self.kernel.layer, x)
+        to_codes(self.kernel.get()?, x)
     }
 
     /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
@@ -133,7 +133,7 @@ impl QConv2d {
         x: impl LayerInput<4>,
         residual: impl LayerInput<4>,
     ) -> Result<Tensor<4>> {
-        with_residual(&self.kernel.layer, x, residual, AnyLayer::floats)
+        with_residual(self.kernel.get()?, x, residual, AnyLayer::floats)
     }
 
     /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
@@ -146,7 +146,7 @@ impl QConv2d {
         x: impl LayerInput<4>,
         residual: impl LayerInput<4>,
     ) -> Result<Quantized<Tensor<4, Int>>> {
-        let codes = with_residual(&self.kernel.layer, x, residual, AnyLayer::codes)?;
+        let codes = with_residual(self.kernel.get()?, x, residual, AnyLayer::codes)?;
         Ok(self.kernel.layer.with_output_params(codes))
     }
 
@@ -165,7 +165,7 @@ impl QConv2d {
         output: QParams,
         activation: Activation,
     ) -> Result<Quantized<Tensor<4, Int>>> {
-        joined(&self.kernel.layer, x, residual, (output, activation))
+        joined(self.kernel.get()?, x, residual, (output, activation))
     }
 
     /// The options in use.
@@ -191,7 +191,7 @@ impl QConv2d {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.layer.try_to_weights()
+        self.kernel.get()?.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.

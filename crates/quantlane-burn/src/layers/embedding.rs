@@ -7,10 +7,27 @@ use quantlane::{QWeights, Result};
 
 use super::record::Recorded;
 use super::weights::fold_and_quantize;
-use crate::apply::apply_unary;
-use crate::operand::with_element;
 
 const OP: &str = "QEmbedding";
+
+/// The rows that `$body` gives for a view of `$input`, whose integers may be of any type.
+macro_rules! look_up {
+    ($op:expr, $name:literal, $input:expr, |$cx:ident, $ids:ident| $body:expr) => {{
+        use burn::tensor::{DType, Int, IntDType, Tensor};
+        let ids: Tensor<2, Int> = $input;
+        let ids = match ids.dtype() {
+            DType::U8 | DType::U32 | DType::I32 => ids,
+            _ => ids.cast(IntDType::I64),
+        };
+        $crate::apply::apply_unary($op, &[$name], ids.unsqueeze_dim::<3>(2), |$cx, ids| {
+            $crate::operand::with_element!(ids, I in [u8, u32, i32, i64] => {
+                let $ids = &ids.view_without_last::<I>()?;
+                $body
+            })
+        })
+    }};
+}
+pub(crate) use look_up;
 
 /// An [`Embedding`] with rows of i8 and one scale each, [for inference](crate#layers). Clones share
 /// them.
@@ -55,15 +72,10 @@ impl QEmbedding {
     /// The row of each of `ids`, as f32 `[batch, tokens, width]`.
     ///
     /// # Errors
-    /// [`Index`](crate::ErrorKind::Index) if an id is not a row's, and
-    /// [`DType`](crate::ErrorKind::DType) unless they are u8, u32, i32 or i64.
+    /// [`Index`](crate::ErrorKind::Index) if an id is not a row's.
     pub fn forward(&self, ids: Tensor<2, Int>) -> Result<Tensor<3>> {
-        apply_unary(
-            OP,
-            &["ids"],
-            ids.unsqueeze_dim::<3>(2),
-            |cx, ids| with_element!(ids, I in [u8, u32, i32, i64] => self.kernel.layer.forward(cx, &ids.view_without_last::<I>()?)),
-        )
+        let table = self.kernel.get()?;
+        look_up!(OP, "ids", ids, |cx, ids| table.forward(cx, ids))
     }
 
     /// The table, from which [`QLinear::from_weights`](crate::QLinear::from_weights) makes a tied

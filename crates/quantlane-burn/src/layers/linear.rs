@@ -54,8 +54,7 @@ impl QLinear {
     /// with its running statistics.
     ///
     /// The norm then works on the last axis, and the framework's works on axis 1. Above rank 2 the
-    /// layer thus refuses an input whose axis 1 is as long as the norm. A layer that is loaded from a
-    /// file does not know that it holds a norm.
+    /// layer thus refuses an input whose axis 1 is as long as the norm.
     ///
     /// # Errors
     /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for
@@ -91,7 +90,7 @@ impl QLinear {
     /// [`DType`](crate::ErrorKind::DType) if parameters are not for u8, and
     /// [`Argument`](crate::ErrorKind::Argument) if a slope is not finite.
     pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        let kernel = self.kernel.layer.with_options(options)?;
+        let kernel = self.kernel.get()?.clone().with_options(options)?;
         Ok(Self {
             kernel: kernel.into(),
         })
@@ -104,7 +103,7 @@ impl QLinear {
     /// - [`Shape`](crate::ErrorKind::Shape) if it does not fit the weights.
     /// - [`Gradient`](crate::ErrorKind::Gradient) if it tracks gradients.
     pub fn forward<const D: usize>(&self, x: impl LayerInput<D>) -> Result<Tensor<D>> {
-        to_floats(&self.kernel.layer, x)
+        to_floats(self.kernel.get()?, x)
     }
 
     /// [`forward`](Self::forward), then [`quantize`](crate::quantize) with
@@ -116,7 +115,7 @@ impl QLinear {
         &self,
         x: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        to_codes(&self.kernel.layer, x)
+        to_codes(self.kernel.get()?, x)
     }
 
     /// [`forward`](Self::forward), with `residual` added before the activation, in the same pass.
@@ -129,7 +128,7 @@ impl QLinear {
         x: impl LayerInput<D>,
         residual: impl LayerInput<D>,
     ) -> Result<Tensor<D>> {
-        with_residual(&self.kernel.layer, x, residual, AnyLayer::floats)
+        with_residual(self.kernel.get()?, x, residual, AnyLayer::floats)
     }
 
     /// [`forward_residual`](Self::forward_residual), then [`quantize`](crate::quantize) with
@@ -142,7 +141,7 @@ impl QLinear {
         x: impl LayerInput<D>,
         residual: impl LayerInput<D>,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        let codes = with_residual(&self.kernel.layer, x, residual, AnyLayer::codes)?;
+        let codes = with_residual(self.kernel.get()?, x, residual, AnyLayer::codes)?;
         Ok(self.kernel.layer.with_output_params(codes))
     }
 
@@ -161,7 +160,7 @@ impl QLinear {
         output: QParams,
         activation: Activation,
     ) -> Result<Quantized<Tensor<D, Int>>> {
-        joined(&self.kernel.layer, x, residual, (output, activation))
+        joined(self.kernel.get()?, x, residual, (output, activation))
     }
 
     /// The options in use.
@@ -182,7 +181,7 @@ impl QLinear {
     /// # Errors
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.layer.try_to_weights()
+        self.kernel.get()?.try_to_weights()
     }
 
     /// The memory that the packed weights, scales and bias take.

@@ -3,7 +3,7 @@
 mod cache;
 mod conv1d;
 mod conv2d;
-mod embedding;
+pub(crate) mod embedding;
 mod input;
 mod linear;
 mod norm;

@@ -56,7 +56,7 @@ impl LayerNorm {
     /// # Errors
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
-        normalize("layer_norm", x, |cx, x| self.kernel.layer.forward(cx, x))
+        normalize("layer_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
     }
 
     /// The memory that the parameters take.
@@ -100,7 +100,7 @@ impl RmsNorm {
     /// # Errors
     /// As [`rms_norm`](crate::rms_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
-        normalize("rms_norm", x, |cx, x| self.kernel.layer.forward(cx, x))
+        normalize("rms_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
     }
 
     /// The memory that the weight takes.

@@ -11,7 +11,7 @@ use burn::module::{
 };
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use quantlane::adapter::{Storable, error};
-use quantlane::{ErrorKind, ModelFile, Result};
+use quantlane::{Error, ErrorKind, ModelFile, Result};
 
 use crate::context::context;
 
@@ -26,25 +26,54 @@ const SPARE: usize = 4096;
 pub(crate) struct Recorded<L> {
     pub(crate) layer: L,
     pub(crate) id: ParamId,
+    /// Why the last record did not load. With `allow_partial` Burn does not say, so the layer must.
+    pub(crate) fault: Option<Error>,
 }
 
 impl<L: Storable> From<L> for Recorded<L> {
     fn from(layer: L) -> Self {
-        let id = ParamId::new();
-        Self { layer, id }
+        let (id, fault) = (ParamId::new(), None);
+        Self { layer, id, fault }
     }
 }
 
 impl<L: Storable> Recorded<L> {
+    /// The layer, unless a record has failed to replace it.
+    pub(crate) fn get(&self) -> Result<&L> {
+        self.fault.clone().map_or(Ok(&self.layer), Err)
+    }
+
     fn param(&self) -> Param<Tensor<1, Int>> {
-        let (layer, len) = (self.layer.clone(), self.layer.tensor_bytes() + SPARE);
+        let (layer, len) = (self.get().cloned(), self.layer.tensor_bytes() + SPARE);
         let init = move |device: &Device, _| {
-            let bytes = encode(&layer, len)
-                .unwrap_or_else(|cause| panic!("cannot record a Quantlane layer: {cause}"));
+            // Zeros are a record that is refused in its turn.
+            let bytes = layer.map_or_else(
+                |_| vec![0; len],
+                |layer| {
+                    encode(&layer, len)
+                        .unwrap_or_else(|cause| panic!("cannot record a Quantlane layer: {cause}"))
+                },
+            );
             Tensor::from_data(TensorData::new(bytes, [len]), (device, DType::U8))
         };
         Param::uninitialized(self.id, init, Device::flex(), false, [len].into())
     }
+}
+
+/// Makes the call that drives `mapper` fail with `cause`. A module has no way to return an error, but
+/// a loader reports each tensor that it is asked for and lacks, or has in another shape.
+fn refuse(mapper: &mut impl ModuleMapper, cause: &Error) {
+    let empty = || {
+        Param::initialized(
+            ParamId::new(),
+            Tensor::<1, Int>::empty([0], &Device::flex()),
+        )
+    };
+    mapper.map_int(empty());
+    let why = format!("<refused by {cause}>");
+    mapper.enter_module(&why, "Struct:Quantized");
+    mapper.map_int(empty());
+    mapper.exit_module(&why, "Struct:Quantized");
 }
 
 /// `len` bytes: the length of the file, the file, and zeros.
@@ -71,22 +100,38 @@ impl<L: Storable> Module for Recorded<L> {
         visitor.visit_int(&self.param());
     }
 
-    /// Panics if the mapper gives a damaged tensor, since Burn has no way to return an error.
     fn map<M: ModuleMapper>(self, mapper: &mut M) -> Self {
         let param = mapper.map_int(self.param());
         let id = param.id;
         if !param.is_initialized() {
             return Self { id, ..self };
         }
-        let bytes = param.val().into_data().convert::<u8>();
-        match decode(&self.layer, bytes.as_bytes()) {
-            Ok(layer) => Self { layer, id },
-            Err(cause) => panic!("cannot load a Quantlane layer from its record: {cause}"),
+        let data = param.val().into_data();
+        let decoded = match data.dtype() {
+            DType::U8 => decode(&self.layer, data.as_bytes()),
+            _ => decode(
+                &self.layer,
+                &Vec::from_iter(data.iter::<f64>().map(|byte| byte as u8)),
+            ),
+        };
+        match decoded {
+            Ok(layer) => Self { id, ..layer.into() },
+            Err(cause) => {
+                refuse(mapper, &cause);
+                let why = format_args!("the layer's record was not loaded: {cause}");
+                Self {
+                    fault: Some(error(cause.kind(), "Module", why)),
+                    ..self
+                }
+            }
         }
     }
 
     // The layer stays on the CPU, and has no training mode.
-    fn collect_devices(&self, devices: Devices) -> Devices {
+    fn collect_devices(&self, mut devices: Devices) -> Devices {
+        if !devices.contains(&Device::flex()) {
+            devices.push(Device::flex());
+        }
         devices
     }
 

@@ -77,14 +77,11 @@ impl Attention {
         lengths: &[usize],
     ) -> Result<Tensor<2>> {
         if self.is_quantized() && self.settings.is_plain([&q.dims(), &v.dims()]) {
-            return in_f32(q, |q| {
-                self_attention(
-                    q,
-                    single(k),
-                    single(v),
-                    self.settings.options.heads,
-                    lengths,
-                )
+            let heads = self.settings.options.heads;
+            return (self.handle.layer).call(|_| {
+                in_f32(q, |q| {
+                    self_attention(q, single(k), single(v), heads, lengths)
+                })
             });
         }
         self.forward_cross(
@@ -106,6 +103,17 @@ impl Attention {
         q: Tensor<2>,
         k: Tensor<2>,
         v: Tensor<2>,
+        bias: Option<Tensor<3>>,
+        lengths: &[(usize, usize)],
+    ) -> Result<Tensor<2>> {
+        self.handle
+            .layer
+            .call(|_| self.cross([q, k, v], bias, lengths))
+    }
+
+    fn cross(
+        &self,
+        [q, k, v]: [Tensor<2>; 3],
         bias: Option<Tensor<3>>,
         lengths: &[(usize, usize)],
     ) -> Result<Tensor<2>> {
@@ -157,6 +165,10 @@ impl Attention {
         v: Tensor<2>,
         cache: &mut AttentionCache,
     ) -> Result<Tensor<2>> {
+        self.handle.layer.call(|_| self.cached([q, k, v], cache))
+    }
+
+    fn cached(&self, [q, k, v]: [Tensor<2>; 3], cache: &mut AttentionCache) -> Result<Tensor<2>> {
         let (settings, held, past) = (&self.settings, cache.len(), &mut cache.0);
         if self.is_quantized() {
             let past = RefCell::new(past);

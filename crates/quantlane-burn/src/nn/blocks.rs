@@ -1,6 +1,6 @@
 //! The blocks that stay in u8.
 
-use burn::tensor::{FloatDType, Tensor};
+use burn::tensor::Tensor;
 use burn_nn::BatchNorm;
 use quantlane::adapter::{Spec, Value, error};
 use quantlane::{Activation, ErrorKind, Result};
@@ -88,8 +88,8 @@ impl ConvBlock {
             .map(FeatureMap)
     }
 
-    /// `join.forward(&self.forward(x)?, shortcut)`, in one pass if all of it is in u8. `shortcut` is
-    /// shaped like the result.
+    /// `join.forward(&self.forward(x)?, shortcut)`. Once calibrated it is one pass, if `shortcut` is
+    /// shaped like the result. A block with no activation then rounds only the sum.
     ///
     /// # Errors
     /// As both calls.
@@ -108,13 +108,7 @@ impl ConvBlock {
         let Builtin::Block(Block { conv, norm }) = float else {
             unreachable!("a layer keeps its kind");
         };
-        // A quantized block gives f32, whatever this one is.
-        let dtype = conv.weight.dtype();
-        let y = conv.forward(if x.dtype() == dtype {
-            x
-        } else {
-            x.cast(FloatDType::from(dtype))
-        });
+        let y = conv.forward(x);
         activate(
             norm.iter().fold(y, |y, norm| norm.forward(y)),
             self.handle.layer.spec().activation,
@@ -145,7 +139,7 @@ impl Join {
     /// `activation(a + b)`, with broadcasting.
     ///
     /// # Errors
-    /// If codes do not broadcast. Floats that do not are Burn's panic.
+    /// If the shapes do not broadcast.
     pub fn forward(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
         a.0.join(&b.0, &self.handle.layer).map(FeatureMap)
     }
@@ -161,7 +155,7 @@ impl Join {
     /// The channels of `parts`, side by side.
     ///
     /// # Errors
-    /// If there are none, codes differ on another axis, or the join has an activation.
+    /// If there are none, they differ on another axis, or the join has an activation.
     pub fn cat(&self, parts: &[&FeatureMap]) -> Result<FeatureMap> {
         Value::cat(
             &Vec::from_iter(parts.iter().map(|part| &part.0)),

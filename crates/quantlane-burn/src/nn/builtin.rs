@@ -4,10 +4,10 @@ use burn::module::{Module, Param};
 use burn::tensor::activation::{
     gelu, gelu_approximate, hard_sigmoid, hard_swish, leaky_relu, relu, sigmoid, silu,
 };
-use burn::tensor::{Tensor, TensorData};
+use burn::tensor::{DType, Device, FloatDType, Tensor, TensorData};
 use burn_nn::conv::{Conv1d, Conv2d};
 use burn_nn::{BatchNorm, Embedding, LayerNorm, Linear, RmsNorm};
-use quantlane::adapter::{self, Parameters, error};
+use quantlane::adapter::{self, FloatType, Parameters, error};
 use quantlane::{Activation, Context, ErrorKind, Result};
 
 use crate::layers::weights::read_parameters;
@@ -80,40 +80,68 @@ impl adapter::Builtin for Builtin {
         }
     }
 
-    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> Result<Self> {
+    fn with_values(
+        &self,
+        weight: Vec<f32>,
+        bias: Option<Vec<f32>>,
+        dtype: FloatType,
+    ) -> Result<Self> {
         let mut new = each!(map self.clone(), module => module.materialize());
         match &mut new {
-            Self::Linear(m) => fill_linear(m, &weight, bias),
+            Self::Linear(m) => fill_linear(m, &weight, bias, dtype),
             Self::Fused(parts) => {
                 let mut start = 0;
                 for part in parts {
                     let [inputs, outputs] = dims(&part.weight);
                     let bias = bias.as_ref().map(|bias| bias[start..][..outputs].to_vec());
-                    fill_linear(part, &weight[start * inputs..][..outputs * inputs], bias);
+                    fill_linear(
+                        part,
+                        &weight[start * inputs..][..outputs * inputs],
+                        bias,
+                        dtype,
+                    );
                     start += outputs;
                 }
             }
-            Self::Conv1d(m) => fill(&mut m.weight, weight, &mut m.bias, bias),
-            Self::Conv2d(m) => fill(&mut m.weight, weight, &mut m.bias, bias),
+            Self::Conv1d(m) => fill(&mut m.weight, weight, &mut m.bias, bias, dtype),
+            Self::Conv2d(m) => fill(&mut m.weight, weight, &mut m.bias, bias, dtype),
             Self::Block(Block { conv, norm }) => {
-                fill(&mut conv.weight, weight, &mut conv.bias, bias);
+                fill(&mut conv.weight, weight, &mut conv.bias, bias, dtype);
                 *norm = None;
             }
-            Self::RmsNorm(m) => fill(&mut m.gamma, weight, &mut None, None),
-            Self::Embedding(m) => fill(&mut m.weight, weight, &mut None, None),
-            Self::Norm(m) => fill(&mut m.gamma, weight, &mut m.beta, bias),
+            Self::RmsNorm(m) => fill(&mut m.gamma, weight, &mut None, None, dtype),
+            Self::Embedding(m) => fill(&mut m.weight, weight, &mut None, None, dtype),
+            Self::Norm(m) => fill(&mut m.gamma, weight, &mut m.beta, bias, dtype),
         }
         Ok(new)
     }
+
+    fn dtype(&self) -> FloatType {
+        float_type(match self {
+            Self::Linear(m) => m.weight.dtype(),
+            Self::Fused(parts) => parts[0].weight.dtype(),
+            Self::Conv1d(m) => m.weight.dtype(),
+            Self::Conv2d(conv) | Self::Block(Block { conv, .. }) => conv.weight.dtype(),
+            Self::Norm(m) => m.gamma.dtype(),
+            Self::RmsNorm(m) => m.gamma.dtype(),
+            Self::Embedding(m) => m.weight.dtype(),
+        })
+    }
+
+    /// Burn does not show a tensor's layout.
+    fn is_as_loaded(&self) -> bool {
+        false
+    }
 }
 
-fn fill_linear(linear: &mut Linear, weight: &[f32], bias: Option<Vec<f32>>) {
+fn fill_linear(linear: &mut Linear, weight: &[f32], bias: Option<Vec<f32>>, dtype: FloatType) {
     let [inputs, outputs] = dims(&linear.weight);
     fill(
         &mut linear.weight,
         transposed(weight, outputs, inputs),
         &mut linear.bias,
         bias,
+        dtype,
     );
 }
 
@@ -136,12 +164,16 @@ fn fill<const D: usize>(
     weights: Vec<f32>,
     bias: &mut Option<Param<Tensor<1>>>,
     biases: Option<Vec<f32>>,
+    dtype: FloatType,
 ) {
     let device = weight.lazy_device();
-    *weight = refilled(weight.clone(), weights);
+    *weight = refilled(weight.clone(), weights, dtype);
     *bias = biases.map(|values| match bias.take() {
-        Some(bias) => refilled(bias, values),
-        None => Param::from_tensor(Tensor::from_data(TensorData::from(&values[..]), &device)),
+        Some(bias) => refilled(bias, values, dtype),
+        None => Param::from_tensor(Tensor::from_data(
+            TensorData::from(&values[..]),
+            (&device, dtype_of(dtype).into()),
+        )),
     });
 }
 
@@ -155,16 +187,63 @@ pub(super) fn dims<const D: usize>(param: &Param<Tensor<D>>) -> [usize; D] {
     param.clone().transform_for_load(stand_in, param.id).dims()
 }
 
-/// `param` with these row-major values. It keeps its settings, and its initializer never runs.
+/// `param` with these row-major values, laid out as its record would leave them. It keeps its settings,
+/// and its initializer never runs.
 pub(super) fn refilled<const D: usize>(
     param: Param<Tensor<D>>,
     values: Vec<f32>,
+    dtype: FloatType,
 ) -> Param<Tensor<D>> {
-    let data = TensorData::new(values, dims(&param));
-    let (id, tensor) = (param.id, Tensor::<D>::from_data(data, &param.lazy_device()));
-    // Loading may transpose the tensor, for a record's layout. This one is as the layer uses it.
+    let (id, device, shape) = (param.id, param.lazy_device(), dims(&param));
+    let tensor = |values, shape| {
+        Tensor::<D>::from_data(
+            TensorData::new(values, shape),
+            (&device, dtype_of(dtype).into()),
+        )
+    };
+    let tensor = match shape[..] {
+        [rows, columns] if is_transposed_on_load(&param) => {
+            let values = transposed(&values, rows, columns);
+            tensor(values, vec![columns, rows]).transpose()
+        }
+        _ => tensor(values, shape.to_vec()),
+    };
+    // Loading may transpose the tensor once more. This one is as the layer uses it.
     let loaded = param.transform_for_load(tensor.clone(), id);
     loaded.map(|old| tensor.set_require_grad(old.is_require_grad()))
+}
+
+/// Whether the matrix `param` is of `LinearLayout::Col`.
+fn is_transposed_on_load<const D: usize>(param: &Param<Tensor<D>>) -> bool {
+    let row = Tensor::<D>::zeros(
+        std::array::from_fn::<_, D, _>(|axis| axis + 1),
+        &param.lazy_device(),
+    );
+    param.clone().transform_for_load(row, param.id).dims()[0] == 2
+}
+
+/// Burn's own quantized tensors count as f32.
+pub(super) fn float_type(dtype: DType) -> FloatType {
+    match dtype {
+        DType::F16 => FloatType::F16,
+        DType::BF16 => FloatType::Bf16,
+        DType::F64 => FloatType::F64,
+        _ => FloatType::F32,
+    }
+}
+
+pub(super) fn dtype_of(float: FloatType) -> FloatDType {
+    match float {
+        FloatType::F16 => FloatDType::F16,
+        FloatType::Bf16 => FloatDType::BF16,
+        FloatType::F32 => FloatDType::F32,
+        FloatType::F64 => FloatDType::F64,
+    }
+}
+
+/// The type of a new float tensor on `device`.
+pub(super) fn default_type(device: &Device) -> FloatType {
+    float_type(device.settings().float_dtype.into())
 }
 
 /// Burn's own form of `activation`.

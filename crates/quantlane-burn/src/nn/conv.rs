@@ -4,7 +4,6 @@ use burn::config::Config;
 use burn::tensor::{Device, Tensor};
 pub use burn_nn::conv::*;
 use burn_nn::{Initializer, PaddingConfig1d, PaddingConfig2d};
-use quantlane::Activation;
 use quantlane::adapter::{Kind, Spec};
 
 use super::builtin::Builtin;
@@ -74,12 +73,11 @@ impl Conv1d {
 
 impl From<burn_nn::conv::Conv1d> for Conv1d {
     fn from(conv: burn_nn::conv::Conv1d) -> Self {
-        let spec = Spec {
-            kind: Kind::Conv(row_window(&conv)),
-            shape: conv.weight.lazy_shape().to_vec(),
-            bias: conv.bias.is_some(),
-            activation: Activation::None,
-        };
+        let spec = Spec::new(
+            Kind::Conv(row_window(&conv)),
+            &conv.weight.lazy_shape(),
+            conv.bias.is_some(),
+        );
         Self {
             handle: Handle::new(spec, Some(Builtin::Conv1d(conv))),
         }
@@ -146,18 +144,18 @@ impl Conv2d {
 
 impl From<burn_nn::conv::Conv2d> for Conv2d {
     fn from(conv: burn_nn::conv::Conv2d) -> Self {
-        let spec = Spec {
-            kind: Kind::Conv(window(
-                conv.kernel_size,
-                conv.stride,
-                conv.dilation,
-                conv.groups,
-                &conv.padding,
-            )),
-            shape: conv.weight.lazy_shape().to_vec(),
-            bias: conv.bias.is_some(),
-            activation: Activation::None,
-        };
+        let window = window(
+            conv.kernel_size,
+            conv.stride,
+            conv.dilation,
+            conv.groups,
+            &conv.padding,
+        );
+        let spec = Spec::new(
+            Kind::Conv(window),
+            &conv.weight.lazy_shape(),
+            conv.bias.is_some(),
+        );
         Self {
             handle: Handle::new(spec, Some(Builtin::Conv2d(conv))),
         }

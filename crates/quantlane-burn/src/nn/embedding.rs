@@ -4,13 +4,13 @@ use burn::config::Config;
 use burn::tensor::module::linear;
 use burn::tensor::{Device, Int, Tensor};
 use burn_nn::Initializer;
-use quantlane::adapter::{Kind, Spec};
-use quantlane::{Activation, Result};
+use quantlane::Result;
+use quantlane::adapter::{Kind, Spec, Tensors, values};
 
 use super::builtin::Builtin;
+use super::feature_map::Burn;
 use super::handle::{Handle, module, or_panic};
-use crate::apply::apply_unary;
-use crate::operand::with_element;
+use crate::layers::embedding::look_up;
 
 const OP: &str = "Embedding";
 
@@ -37,7 +37,7 @@ impl EmbeddingConfig {
     }
 }
 
-/// [`burn_nn::Embedding`], which can be quantized. It then gives f32.
+/// [`burn_nn::Embedding`], which can be quantized.
 #[derive(Clone, Debug)]
 pub struct Embedding {
     handle: Handle,
@@ -61,11 +61,18 @@ impl Embedding {
     /// If an id is not a row's, or `input` is not on the Flex device.
     pub fn try_forward(&self, input: Tensor<2, Int>) -> Result<Tensor<3>> {
         let layer = &self.handle.layer;
-        layer.call(|state| match (&state.kernel, &state.float) {
-            (None, Some(float)) => Ok(inner(float).forward(input)),
-            _ => apply_unary(OP, &["input"], input.unsqueeze_dim::<3>(2), |cx, ids| {
-                with_element!(ids, I in [u8, u32, i32, i64] => layer.look_up(state, cx, &ids.view_without_last::<I>()?))
-            }),
+        layer.call(|state| {
+            let on_kernel = |ids| {
+                let rows = look_up!(OP, "input", ids, |cx, ids| layer.look_up(state, cx, ids))?;
+                Burn::cast(rows, state.dtype())
+            };
+            let read = |rows: &Tensor<3>| values::<Burn<3>>(std::slice::from_ref(rows));
+            state.choose(
+                input,
+                |float, ids| Ok(inner(float).forward(ids)),
+                on_kernel,
+                read,
+            )
         })
     }
 
@@ -95,13 +102,7 @@ fn inner(float: &Builtin) -> &burn_nn::Embedding {
 
 impl From<burn_nn::Embedding> for Embedding {
     fn from(table: burn_nn::Embedding) -> Self {
-        let shape = table.weight.lazy_shape().to_vec();
-        let spec = Spec {
-            kind: Kind::Embedding,
-            shape,
-            bias: false,
-            activation: Activation::None,
-        };
+        let spec = Spec::new(Kind::Embedding, &table.weight.lazy_shape(), false);
         Self {
             handle: Handle::new(spec, Some(Builtin::Embedding(table))),
         }

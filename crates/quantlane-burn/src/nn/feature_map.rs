@@ -7,24 +7,25 @@ use burn::tensor::kind::Basic;
 use burn::tensor::{Int, Tensor, TensorData};
 use burn_nn::PaddingConfig2d;
 use burn_nn::pool::{AvgPool2dConfig, MaxPool2dConfig};
-use quantlane::adapter::{Data, Images, Value, Work};
+use quantlane::adapter::{Data, FloatType, Images, Tensors, Value, Work};
 use quantlane::{Activation, Context, Error, Pool2dOptions, QParams, Quantized, Result, View};
 
-use super::builtin::{OP, activate};
+use super::builtin::{OP, activate, dtype_of, float_type};
 use crate::apply::{apply_kernel, apply_unary, inspect};
 use crate::layers::weights::single;
 use crate::operand::Element;
 use crate::ops::combine::quantized_cat;
+use crate::ops::relu::relu;
 
 /// A batch of images, `[n, c, h, w]`, between blocks: floats, or u8 codes once the model is
 /// calibrated and quantized. Clones share the elements.
 ///
 /// Make one with `FeatureMap::from(tensor)`.
 #[derive(Clone)]
-pub struct FeatureMap(pub(super) Value<Burn>);
+pub struct FeatureMap(pub(super) Value<Burn<4>>);
 
 impl FeatureMap {
-    /// Its values. After a quantized block they are f32.
+    /// Its values, of the type that they have in the float model.
     ///
     /// # Errors
     /// If there is no memory for them.
@@ -107,11 +108,12 @@ impl fmt::Debug for FeatureMap {
     }
 }
 
-pub(super) struct Burn;
+/// Tensors of rank `D`.
+pub(super) struct Burn<const D: usize>;
 
 fn run<T: Element, Out: Basic>(
     op: &'static str,
-    operands: &[&Data<Burn>],
+    operands: &[&Data<Burn<4>>],
     work: Work<T>,
 ) -> Result<Tensor<4, Out>> {
     let other = operands.get(1).map(|other| match other {
@@ -146,10 +148,40 @@ fn run_on<T: Element, In: Basic, Out: Basic>(
     })
 }
 
-impl Images for Burn {
-    type Floats = Tensor<4>;
-    type Codes = Tensor<4, Int>;
+impl<const D: usize> Tensors for Burn<D> {
+    type Floats = Tensor<D>;
     type Error = Error;
+
+    fn read<R>(
+        x: &Tensor<D>,
+        mut read: impl FnMut(&Context, &View<f32>) -> Result<R>,
+    ) -> Result<R> {
+        inspect(OP, &["x"], single(x.clone()), |cx, x| read(cx, &x.view()?))
+    }
+
+    fn shape(x: &Tensor<D>) -> Vec<usize> {
+        x.dims().to_vec()
+    }
+
+    fn dtype(x: &Tensor<D>) -> FloatType {
+        float_type(x.dtype())
+    }
+
+    fn cast(x: Tensor<D>, dtype: FloatType) -> Result<Tensor<D>> {
+        Ok(if Self::dtype(&x) == dtype {
+            x
+        } else {
+            x.cast(dtype_of(dtype))
+        })
+    }
+}
+
+impl Images for Burn<4> {
+    type Codes = Tensor<4, Int>;
+
+    fn codes_shape(x: &Tensor<4, Int>) -> Vec<usize> {
+        x.dims().to_vec()
+    }
 
     fn floats(op: &'static str, operands: &[&Data<Self>], work: Work<f32>) -> Result<Tensor<4>> {
         run(op, operands, work)
@@ -159,29 +191,20 @@ impl Images for Burn {
         run(op, operands, work)
     }
 
-    fn read<R>(
-        x: &Tensor<4>,
-        mut read: impl FnMut(&Context, &View<f32>) -> Result<R>,
-    ) -> Result<R> {
-        inspect(OP, &["x"], single(x.clone()), |cx, x| read(cx, &x.view()?))
-    }
-
-    fn shape(x: &Tensor<4>) -> Vec<usize> {
-        x.dims().to_vec()
-    }
-
     fn add(a: Tensor<4>, b: Tensor<4>, activation: Activation) -> Result<Tensor<4>> {
-        let mut terms = alike(vec![a, b]);
-        activate(terms.remove(0) + terms.remove(0), activation)
+        activate(a + b, activation)
+    }
+
+    fn relu(x: Tensor<4>) -> Result<Tensor<4>> {
+        relu(x)
     }
 
     fn multiply(a: Tensor<4>, b: Tensor<4>) -> Result<Tensor<4>> {
-        let mut factors = alike(vec![a, b]);
-        Ok(factors.remove(0) * factors.remove(0))
+        Ok(a * b)
     }
 
     fn cat(parts: Vec<Tensor<4>>) -> Result<Tensor<4>> {
-        Ok(Tensor::cat(alike(parts), 1))
+        Ok(Tensor::cat(parts, 1))
     }
 
     fn cat_codes(parts: &[&Quantized<Tensor<4, Int>>], output: QParams) -> Result<Tensor<4, Int>> {
@@ -220,13 +243,5 @@ impl Images for Burn {
 
     fn mean(x: Tensor<4>) -> Result<Tensor<4>> {
         Ok(x.flatten::<3>(2, 3).mean_dim(2).unsqueeze_dim(3))
-    }
-}
-
-/// Tensors of one type. A quantized block gives f32, whatever the others are.
-fn alike(parts: Vec<Tensor<4>>) -> Vec<Tensor<4>> {
-    match parts.iter().all(|part| part.dtype() == parts[0].dtype()) {
-        true => parts,
-        false => parts.into_iter().map(single).collect(),
     }
 }

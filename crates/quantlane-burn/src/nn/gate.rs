@@ -1,7 +1,7 @@
 //! The product in a gated feed-forward block, as a layer.
 
 use burn::tensor::Tensor;
-use quantlane::adapter::Spec;
+use quantlane::adapter::{Spec, broadcast_shapes};
 use quantlane::{Activation, Result};
 
 use super::builtin::activate;
@@ -31,11 +31,12 @@ impl Gate {
     /// Runs it, with broadcasting.
     ///
     /// # Errors
-    /// As [`gated_product`]. In float, shapes that do not broadcast are Burn's panic.
+    /// As [`gated_product`].
     pub fn forward<const D: usize>(&self, a: Tensor<D>, b: Tensor<D>) -> Result<Tensor<D>> {
-        match self.handle.layer.state().kernel {
+        broadcast_shapes("Gate", &a.dims(), &b.dims())?;
+        self.handle.layer.call(|state| match state.kernel {
             None => Ok(activate(a, self.activation)? * b),
             Some(_) => in_f32(a, |a| gated_product(a, single(b), self.activation)),
-        }
+        })
     }
 }

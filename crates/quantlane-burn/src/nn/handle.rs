@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use burn::module::{Content, Devices, Module, ModuleMapper, ModuleVisitor, ParamId};
+use burn::module::{Content, Devices, Module, ModuleMapper, ModuleVisitor, Param, ParamId};
 use burn::tensor::{Device, FloatDType, Tensor};
-use quantlane::Result;
-use quantlane::adapter::{Kernel, Layer, Spec, State};
+use quantlane::adapter::{Kernel, Layer, Snapshot, Spec, State, error};
+use quantlane::{ErrorKind, Result};
 
 use super::builtin::{Builtin, activate, each};
+use super::feature_map::Burn;
 use super::walk::{MARK, offer};
 use crate::apply::{apply_kernel, apply_unary};
 use crate::layers::record::Recorded;
@@ -26,7 +27,7 @@ pub(super) struct Handle {
 
 impl Handle {
     pub(super) fn new(spec: Spec, float: Option<Builtin>) -> Self {
-        Self::with_state(spec, State::new(float, None))
+        Self::with_state(spec, State::in_float(float))
     }
 
     pub(super) fn with_state(spec: Spec, state: State<Builtin>) -> Self {
@@ -44,14 +45,51 @@ impl Handle {
         residual: Option<Tensor<D>>,
         float: impl FnOnce(&Builtin, Tensor<D>) -> Tensor<D>,
     ) -> Result<Tensor<D>> {
-        self.layer
-            .call(|state| match (&state.kernel, &state.float) {
-                (None, Some(builtin)) => {
-                    let y = residual.into_iter().fold(float(builtin, x), Tensor::add);
-                    activate(y, self.layer.spec().activation)
-                }
-                _ => self.on_kernel(op, state, x, residual),
-            })
+        let residual = residual
+            .map(|residual| self.like_result(op, &x, residual))
+            .transpose()?;
+        let in_float = |builtin: &Builtin, x| {
+            self.output_shape(&x)?;
+            let y = residual
+                .iter()
+                .cloned()
+                .fold(float(builtin, x), Tensor::add);
+            Ok([activate(y, self.layer.spec().activation)?])
+        };
+        let on_kernel = |state: &_, x| Ok([self.on_kernel(op, state, x, residual.clone())?]);
+        let [y] = self.layer.forward::<Burn<D>, 1>(x, in_float, on_kernel)?;
+        Ok(y)
+    }
+
+    /// Refuses an `x` that Burn's layer would panic on.
+    pub(super) fn output_shape<const D: usize>(&self, x: &Tensor<D>) -> Result<Option<Vec<usize>>> {
+        let shape = self.layer.spec().output_shape(&x.dims());
+        shape.map_err(|cause| self.layer.about(cause))
+    }
+
+    /// `residual`, broadcast to the shape of the result for `x`.
+    fn like_result<const D: usize>(
+        &self,
+        op: &'static str,
+        x: &Tensor<D>,
+        residual: Tensor<D>,
+    ) -> Result<Tensor<D>> {
+        let (shape, own) = (
+            self.output_shape(x)?.expect("it is a linear layer"),
+            residual.dims(),
+        );
+        if shape == own {
+            return Ok(residual);
+        }
+        if shape
+            .iter()
+            .zip(own)
+            .any(|(&len, own)| own != len && own != 1)
+        {
+            let why = format_args!("the residual has shape {own:?}, but the result has {shape:?}");
+            return Err(self.layer.about(error(ErrorKind::Shape, op, why)));
+        }
+        Ok(residual.expand(std::array::from_fn::<_, D, _>(|axis| shape[axis])))
     }
 
     pub(super) fn on_kernel<const D: usize>(
@@ -95,15 +133,18 @@ impl Handle {
     }
 
     /// The kernel, if it is all that the layer has, and a record can hold it.
-    fn recorded(&self, state: &State<Builtin>) -> Option<Recorded<Kernel>> {
-        let layer = state
-            .kernel
-            .clone()
-            .filter(|kernel| !matches!(kernel, Kernel::Nameless))?;
-        state
-            .float
-            .is_none()
-            .then_some(Recorded { layer, id: self.id })
+    fn recorded(&self, state: &State<Builtin>) -> Option<Recorded<Snapshot>> {
+        let kernel = state.kernel.clone().filter(|_| state.float.is_none());
+        let layer = Snapshot {
+            kernel: kernel.filter(|kernel| !matches!(kernel, Kernel::Nameless))?,
+            spec: self.layer.spec().clone(),
+            dtype: state.dtype(),
+        };
+        Some(Recorded {
+            layer,
+            id: self.id,
+            fault: state.fault.clone(),
+        })
     }
 }
 
@@ -151,6 +192,18 @@ impl Module for Handle {
         if offer(&self.layer) {
             visitor.enter_module(MARK, MARK);
             visitor.exit_module(MARK, MARK);
+        } else if state.float.is_none() && std::any::type_name::<V>().contains("Module::num_params")
+        {
+            // It counts floats, and a tuple or an `Option` would not ask this module's own method.
+            let len = self.layer.spec().num_params();
+            let zeros = move |device: &Device, _| Tensor::<1>::zeros([len], device);
+            visitor.visit_float(&Param::uninitialized(
+                self.id,
+                zeros,
+                Device::flex(),
+                false,
+                [len].into(),
+            ));
         } else if let Some(kernel) = self.recorded(&state) {
             visitor.enter_module(FIELD[0], FIELD[1]);
             kernel.visit(visitor);
@@ -170,16 +223,20 @@ impl Module for Handle {
             return self.change(|float| each!(map float, module => Module::map(module, mapper)));
         };
         mapper.enter_module(FIELD[0], FIELD[1]);
-        let Recorded { layer, id } = kernel.map(mapper);
+        let Recorded { layer, id, fault } = kernel.map(mapper);
         mapper.exit_module(FIELD[0], FIELD[1]);
-        self.layer.set_state(State::new(None, Some(layer)));
+        let mut state = State::quantized(layer.kernel, layer.dtype);
+        state.fault = fault;
+        self.layer.set_state(state);
         Self { id, ..self }
     }
 
     fn collect_devices(&self, devices: Devices) -> Devices {
-        match &self.layer.state().float {
-            Some(float) => each!(float, module => module.collect_devices(devices)),
-            None => devices,
+        let state = self.layer.state();
+        match (&state.float, self.recorded(&state)) {
+            (Some(float), _) => each!(float, module => module.collect_devices(devices)),
+            (None, Some(kernel)) => kernel.collect_devices(devices),
+            (None, None) => devices,
         }
     }
 
@@ -283,17 +340,17 @@ macro_rules! drop_in {
         /// As Burn's `forward`.
         ///
         /// # Panics
-        /// If `input` does not fit the weights, and where [`try_forward`](Self::try_forward) gives an
-        /// error.
+        /// As that does, where [`try_forward`](Self::try_forward) gives an error.
         #[track_caller]
         pub fn forward $(<const $d: usize>)? (&self, input: $tensor) -> $tensor {
             super::handle::or_panic(self.try_forward(input))
         }
 
-        /// [`forward`](Self::forward), with no panic once the layer is quantized.
+        /// [`forward`](Self::forward), with an error in place of a panic.
         ///
         /// # Errors
-        /// If `input` does not fit the weights, tracks gradients, or is not on the Flex device.
+        /// If `input` does not fit the weights. Once the layer is quantized, also if it tracks
+        /// gradients or is not on the Flex device.
         pub fn try_forward $(<const $d: usize>)? (&self, input: $tensor) -> quantlane::Result<$tensor> {
             self.handle.forward($op, input, None, |float, x| Self::inner(float).forward(x))
         }

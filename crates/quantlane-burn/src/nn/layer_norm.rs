@@ -2,7 +2,6 @@
 
 use burn::config::Config;
 use burn::tensor::{Device, Tensor};
-use quantlane::Activation;
 use quantlane::adapter::{Kind, Spec};
 
 use super::builtin::Builtin;
@@ -52,12 +51,11 @@ module!(LayerNorm);
 impl LayerNorm {
     /// Wraps Burn's layer. That keeps its `epsilon` private, so pass the one from its configuration.
     pub fn from_float(norm: burn_nn::LayerNorm, epsilon: f64) -> Self {
-        let spec = Spec {
-            kind: Kind::Norm(epsilon),
-            shape: norm.gamma.lazy_shape().to_vec(),
-            bias: norm.beta.is_some(),
-            activation: Activation::None,
-        };
+        let spec = Spec::new(
+            Kind::Norm(epsilon),
+            &norm.gamma.lazy_shape(),
+            norm.beta.is_some(),
+        );
         Self {
             handle: Handle::new(spec, Some(Builtin::Norm(norm))),
         }

@@ -3,10 +3,11 @@
 use burn::config::Config;
 use burn::tensor::{Device, Tensor};
 use burn_nn::{Initializer, LinearLayout};
-use quantlane::adapter::{Kind, Spec, State, error};
+use quantlane::adapter::{Kind, Origin, Spec, State, error};
 use quantlane::{Activation, ErrorKind, Result};
 
 use super::builtin::{Builtin, dims};
+use super::feature_map::Burn;
 use super::handle::{Handle, drop_in, module};
 
 /// [`burn_nn::LinearConfig`], for a [`Linear`] that can be quantized.
@@ -71,20 +72,21 @@ impl Linear {
     drop_in!(Linear(burn_nn::Linear), "Linear", Tensor<D>, D);
 
     /// The same layer, followed by `activation`. In int8 the two are one pass.
-    ///
-    /// # Panics
-    /// If the layer is quantized already.
     #[must_use]
     pub fn with_activation(self, activation: Activation) -> Self {
-        let float = self
-            .to_float()
-            .expect("a quantized layer keeps its activation");
+        let (layer, mut state) = (&self.handle.layer, State::clone(&self.handle.layer.state()));
+        if let Some(kernel) = state.kernel.clone() {
+            match kernel.with_activation(activation) {
+                Ok(kernel) => state.kernel = Some(kernel),
+                Err(cause) => state.fault = Some(cause),
+            }
+        }
         let spec = Spec {
             activation,
-            ..spec(&float)
+            ..layer.spec().clone()
         };
         Self {
-            handle: Handle::with_state(spec, State::new(Some(Builtin::Linear(float)), None)),
+            handle: Handle::with_state(spec, state),
         }
     }
 
@@ -92,7 +94,7 @@ impl Linear {
     /// that is one pass.
     ///
     /// # Errors
-    /// As `try_forward`, and if `residual` is not shaped like the result.
+    /// As `try_forward`, and if `residual` does not broadcast to the result.
     pub fn forward_residual<const D: usize>(
         &self,
         input: Tensor<D>,
@@ -107,13 +109,7 @@ impl Linear {
 
 fn spec(linear: &burn_nn::Linear) -> Spec {
     let [inputs, outputs] = dims(&linear.weight);
-    let (shape, bias) = (vec![outputs, inputs], linear.bias.is_some());
-    Spec {
-        kind: Kind::Linear,
-        shape,
-        bias,
-        activation: Activation::None,
-    }
+    Spec::new(Kind::Linear, &[outputs, inputs], linear.bias.is_some())
 }
 
 /// `N` linear layers that read one input, such as attention's query, key and value. In int8 they
@@ -161,11 +157,23 @@ impl<const N: usize> FusedLinear<N> {
         let floats = parts.iter().map(Linear::to_float).collect::<Option<_>>();
         let floats = floats.ok_or_else(|| refusal("a part is quantized already"))?;
         let outputs = specs.map(|spec| spec.shape[0]);
-        fused.shape[0] = outputs.iter().sum();
+        (fused.shape[0], fused.parts) = (outputs.iter().sum(), outputs.to_vec());
         Ok(Self {
             handle: Handle::new(fused, Some(Builtin::Fused(floats))),
             outputs,
         })
+    }
+
+    /// Names the parts, as candle's `fused_linear` does. A file that has them in another order is then
+    /// refused, even if they are equally wide.
+    #[must_use]
+    pub fn with_names(self, names: [&str; N]) -> Self {
+        let sources = names.map(str::to_owned).into();
+        self.handle.layer.set_origin(Origin {
+            sources,
+            sketch: None,
+        });
+        self
     }
 
     /// The result of each part.
@@ -173,15 +181,21 @@ impl<const N: usize> FusedLinear<N> {
     /// # Errors
     /// As [`Linear::try_forward`].
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Result<[Tensor<D>; N]> {
-        self.handle.layer.call(|state| {
-            if let (None, Some(Builtin::Fused(parts))) = (&state.kernel, &state.float) {
-                return Ok(std::array::from_fn(|i| parts[i].forward(input.clone())));
-            }
-            let (y, mut end) = (self.handle.on_kernel("FusedLinear", state, input, None)?, 0);
-            Ok(self.outputs.map(|len| {
-                end += len;
-                y.clone().narrow(D - 1, end - len, len)
-            }))
-        })
+        let in_float = |float: &Builtin, x: Tensor<D>| {
+            let Builtin::Fused(parts) = float else {
+                unreachable!("a layer keeps its kind");
+            };
+            self.handle.output_shape(&x)?;
+            Ok(std::array::from_fn(|i| parts[i].forward(x.clone())))
+        };
+        self.handle
+            .layer
+            .forward::<Burn<D>, N>(input, in_float, |state, x| {
+                let (y, mut end) = (self.handle.on_kernel("FusedLinear", state, x, None)?, 0);
+                Ok(self.outputs.map(|len| {
+                    end += len;
+                    y.clone().narrow(D - 1, end - len, len)
+                }))
+            })
     }
 }

@@ -2,48 +2,64 @@
 
 use std::sync::Arc;
 
-use burn::module::{ModuleMapper, ModuleVisitor, Param};
+use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Bool, Int, Tensor, TensorData};
-use quantlane::adapter::{Assembly, Builtin as _, Layer, State, exact_floats};
-use quantlane::{Error, ModelFile, Result, View};
+use quantlane::adapter::{
+    Assembly, Borrower, Builtin as _, FloatType, Layer, Loose, Origin, State, exact_floats,
+};
+use quantlane::{Error, Result, View};
 
-use super::builtin::{Builtin, OP, dims, refilled, transposed};
+use super::builtin::{Builtin, OP, default_type, dims, each, float_type, refilled, transposed};
 use super::walk::Walk;
 use crate::apply::inspect;
 use crate::context::context;
 use crate::layers::weights::single;
 
-/// Names the layers, counts the loose values, and adds them to a file if it has one.
+/// Lends a loose tensor, as f32 and in a file's layout.
+pub(super) type Lender = Box<dyn Fn(&str, Borrower) -> Result<()>>;
+
+/// Names the layers and the loose tensors.
 pub(super) struct Finder<'a> {
     walk: Walk<'a>,
     pub(super) layers: Vec<(String, Arc<Layer<Builtin>>)>,
-    pub(super) values: usize,
-    file: Option<&'a mut ModelFile>,
-    pub(super) failure: Option<Error>,
+    pub(super) loose: Vec<Loose>,
+    /// One for each of those.
+    pub(super) lenders: Vec<Lender>,
+    /// The first of them that tracks gradients.
+    pub(super) tracked: Option<String>,
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn new(walk: Walk<'a>, file: Option<&'a mut ModelFile>) -> Self {
+    pub(super) fn new(walk: Walk<'a>) -> Self {
         Self {
             walk,
             layers: Vec::new(),
-            values: 0,
-            file,
-            failure: None,
+            loose: Vec::new(),
+            lenders: Vec::new(),
+            tracked: None,
         }
     }
 
-    fn add(&mut self, shape: &[usize], insert: impl FnOnce(&mut ModelFile, &str) -> Result<()>) {
-        self.values += shape.iter().product::<usize>();
-        if let (Some(file), None) = (&mut self.file, &self.failure) {
-            self.failure = insert(file, &self.walk.name()).err();
-        }
+    fn add(
+        &mut self,
+        shape: Vec<usize>,
+        dtype: FloatType,
+        lend: impl Fn(&str, Borrower) -> Result<()> + 'static,
+    ) {
+        let (name, copy_of) = (self.walk.name(), None);
+        self.loose.push(Loose {
+            name,
+            shape,
+            dtype,
+            copy_of,
+        });
+        self.lenders.push(Box::new(lend));
     }
 
-    fn add_integers(&mut self, shape: &[usize], data: impl FnOnce() -> TensorData) {
-        self.add(shape, |file, name| {
-            let values = exact_floats(name, data().iter())?;
-            file.insert_tensor(name, &View::new(&values, shape)?)
+    fn add_integers(&mut self, shape: &[usize], data: impl Fn() -> TensorData + 'static) {
+        self.add(shape.to_vec(), FloatType::F32, move |name, borrower| {
+            let data = data();
+            borrower(&View::new(&exact_floats(name, data.iter())?, data.shape())?)
         });
     }
 }
@@ -58,27 +74,57 @@ impl ModuleVisitor for Finder<'_> {
     }
 
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let transpose = D == 2 && self.walk.is_linear_weight();
-        self.add(&param.lazy_shape(), |file, name| {
+        if self.tracked.is_none() && is_tracked(param) {
+            self.tracked = Some(self.walk.name());
+        }
+        let (transpose, mut shape) = (D == 2 && self.walk.is_linear_weight(), dims(param));
+        if transpose {
+            shape.reverse();
+        }
+        let dtype = match param.is_initialized() {
+            true => float_type(param.dtype()),
+            false => default_type(&param.lazy_device()),
+        };
+        let param = param.clone();
+        self.add(shape.to_vec(), dtype, move |_, borrower| {
             let tensor = single(param.val().dequantize());
             let tensor = if transpose {
                 tensor.transpose()
             } else {
                 tensor
             };
-            inspect(OP, &["a parameter"], tensor, |_, x| {
-                file.insert_tensor(name, &x.view()?)
-            })
+            inspect(OP, &["a parameter"], tensor, |_, x| borrower(&x.view()?))
         });
     }
 
     fn visit_int<const D: usize>(&mut self, param: &Param<Tensor<D, Int>>) {
-        self.add_integers(&param.lazy_shape(), || param.val().into_data());
+        let param = param.clone();
+        self.add_integers(&param.lazy_shape(), move || param.val().into_data());
     }
 
     fn visit_bool<const D: usize>(&mut self, param: &Param<Tensor<D, Bool>>) {
-        self.add_integers(&param.lazy_shape(), || param.val().int().into_data());
+        let param = param.clone();
+        self.add_integers(&param.lazy_shape(), move || param.val().int().into_data());
     }
+}
+
+fn is_tracked<const D: usize>(param: &Param<Tensor<D>>) -> bool {
+    param.lazy_device().is_autodiff() && param.val().is_require_grad()
+}
+
+/// Whether any parameter of `float` tracks gradients.
+pub(super) fn tracks_gradients(float: &Builtin) -> bool {
+    struct Any(bool);
+
+    impl ModuleVisitor for Any {
+        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+            self.0 |= is_tracked(param);
+        }
+    }
+
+    let mut any = Any(false);
+    each!(float, module => module.visit(&mut any));
+    any.0
 }
 
 /// Fills a module from the file of its assembly. After a failure it changes nothing more.
@@ -112,14 +158,20 @@ fn load_layer(
     layer: Arc<Layer<Builtin>>,
 ) -> Result<()> {
     let (name, spec) = (assembly.free_name(name), layer.spec());
-    let kernel = assembly.kernel(&context()?, &name, spec)?;
-    let float = match (&kernel, &layer.state().float) {
+    let stored = assembly.layer(&context()?, &name, spec, &layer.origin())?;
+    let state = match (stored.kernel, &layer.state().float) {
+        (Some(kernel), _) => State::quantized(kernel, stored.dtype.unwrap_or_default()),
         (None, Some(float)) => {
             let weight = take(assembly, &format!("{name}.weight"), &spec.shape)?;
             let bias = spec
                 .bias
                 .then(|| take(assembly, &format!("{name}.bias"), &spec.shape[..1]));
-            Some(float.with_values(weight, bias.transpose()?)?)
+            let devices = each!(float, module => module.devices());
+            let dtype = stored
+                .dtype
+                .or(devices.first().map(default_type))
+                .unwrap_or_default();
+            State::in_float(Some(float.with_values(weight, bias.transpose()?, dtype)?))
         }
         (None, None) if !spec.shape.is_empty() => {
             let why =
@@ -130,10 +182,10 @@ fn load_layer(
                 why,
             ));
         }
-        _ => None,
+        (None, None) => State::in_float(None),
     };
-    layer.set_state(State::new(float, kernel));
-    assembly.add(name, layer);
+    layer.set_state(state);
+    assembly.add(name, layer, Origin::default());
     Ok(())
 }
 
@@ -155,7 +207,11 @@ impl ModuleMapper for Loader<'_> {
                 .map(|values| transposed(&values, outputs, inputs)),
             ref shape => self.values(shape),
         };
-        values.into_iter().fold(param, refilled)
+        let dtype = self.assembly.tensor_dtype(&self.walk.name());
+        let dtype = dtype.unwrap_or_else(|| default_type(&param.lazy_device()));
+        values
+            .into_iter()
+            .fold(param, |param, values| refilled(param, values, dtype))
     }
 
     fn map_int<const D: usize>(&mut self, param: Param<Tensor<D, Int>>) -> Param<Tensor<D, Int>> {

@@ -19,10 +19,10 @@
 //! # Once quantized
 //!
 //! A layer runs on the Flex device, and computes in f32 whichever float type it takes and gives. It
-//! refuses a tensor that tracks gradients, so quantize `model.valid()` after training.
+//! refuses a tensor that tracks gradients, so after training go on with `let model = model.valid()`.
 //!
-//! Like Burn's, `forward` on the drop-in layers panics on bad input. `try_forward` returns a
-//! quantized layer's refusal as an error, as the other layers' `forward` does.
+//! `forward` on a drop-in layer has Burn's signature, so it cannot return an error. `try_forward` does,
+//! as the other layers' `forward` does.
 
 mod attend;
 mod blocks;
@@ -36,6 +36,7 @@ mod handle;
 mod layer_norm;
 mod linear;
 mod loose;
+pub(crate) mod output;
 pub(crate) mod quantizer;
 mod rms_norm;
 mod walk;

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use burn::module::Module;
-use burn::tensor::Tensor;
-use quantlane::adapter::Steps;
-use quantlane::{Progress, Recipe, Report, Result};
+use quantlane::adapter::{Origin, Steps, error};
+use quantlane::{ErrorKind, Progress, Recipe, Report, Result};
 
-use super::builtin::Builtin;
-use super::loose::{Finder, Loader};
+use super::builtin::{Builtin, OP};
+use super::loose::{Finder, Lender, Loader, tracks_gradients};
+use super::output::ModelOutput;
 use super::walk::{Names, Walk};
 use crate::file::ModelFile;
 
@@ -58,34 +58,8 @@ use crate::file::ModelFile;
 pub struct Quantizer {
     steps: Steps<Builtin>,
     names: Names,
-    /// The number of the model's values that no layer of ours holds.
-    loose: usize,
-}
-
-/// What a model gives to a [`Quantizer`]: a float [`Tensor`], or a [`Result`] of one. Sealed.
-pub trait ModelOutput: sealed::SealedOutput {}
-
-impl<const D: usize> ModelOutput for Tensor<D> {}
-impl<const D: usize> ModelOutput for Result<Tensor<D>> {}
-
-mod sealed {
-    use super::{Result, Tensor};
-
-    pub trait SealedOutput {
-        fn into_values(self) -> Result<Vec<f32>>;
-    }
-
-    impl<const D: usize> SealedOutput for Tensor<D> {
-        fn into_values(self) -> Result<Vec<f32>> {
-            Ok(self.into_data().iter().collect())
-        }
-    }
-
-    impl<const D: usize> SealedOutput for Result<Tensor<D>> {
-        fn into_values(self) -> Result<Vec<f32>> {
-            self?.into_values()
-        }
-    }
+    /// A parameter outside our layers that tracks gradients.
+    tracked: Option<String>,
 }
 
 impl Quantizer {
@@ -121,25 +95,59 @@ impl Quantizer {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if it has none that [`nn`](crate::nn) defines.
     pub fn attach(&mut self, model: &impl Module) -> Result<()> {
-        (self.steps, self.loose) = self.find(model)?;
+        (self.steps, _, self.tracked) = self.find(model)?;
         Ok(())
     }
 
-    fn find(&self, model: &impl Module) -> Result<(Steps<Builtin>, usize)> {
-        let mut finder = Finder::new(Walk::new(&self.names), None);
+    /// The steps of `model`, what lends its loose tensors, and the first of those that is tracked.
+    fn find(&self, model: &impl Module) -> Result<(Steps<Builtin>, Vec<Lender>, Option<String>)> {
+        let mut finder = Finder::new(Walk::new(&self.names));
         model.visit(&mut finder);
         let mut steps = self.steps.sibling();
-        let mut assembly = steps.assemble(None);
+        let mut assembly = steps.assemble(None)?;
         for (name, layer) in finder.layers {
-            assembly.add(assembly.free_name(&name), layer);
+            let name = assembly.free_name(&name);
+            assembly.add(name, layer, Origin::default());
         }
-        steps.adopt(assembly, |_| false)?;
+        assembly.loose = finder.loose;
+        steps.adopt(assembly)?;
         steps.check_layers()?;
-        Ok((steps, finder.values))
+        Ok((steps, finder.lenders, finder.tracked))
+    }
+
+    /// Refuses an attached model that is gone, or that would hand a quantized layer a tracked tensor.
+    /// With `all`, any layer may run in float.
+    fn check_runnable(&self, all: bool) -> Result<()> {
+        self.steps.check_layers()?;
+        if self
+            .steps
+            .layers()
+            .all(|(layer, _)| Arc::strong_count(layer) == 1)
+        {
+            let why = "no attached layer can run, since the model was dropped: `valid` and `clone` make another model, so keep that one and use it";
+            return Err(error(ErrorKind::Argument, OP, why));
+        }
+        let floats = self.steps.layers().filter(|&(_, kept)| all || kept);
+        let mut floats =
+            floats.filter_map(|(layer, _)| Some((layer, layer.state().float.clone()?)));
+        let refusal = |what: fmt::Arguments| {
+            let why = format_args!(
+                "{what} tracks gradients, which a quantized layer refuses: do `let model = model.valid()`, and attach that"
+            );
+            error(ErrorKind::Gradient, OP, why)
+        };
+        match (
+            &self.tracked,
+            floats.find(|(_, float)| tracks_gradients(float)),
+        ) {
+            (Some(name), _) => Err(refusal(format_args!("`{name}`"))),
+            (None, Some((layer, _))) => Err(layer.about(refusal(format_args!("it")))),
+            (None, None) => Ok(()),
+        }
     }
 
     /// Fills a new `model` from the file at `path`, and attaches it. It needs no checkpoint, and
-    /// the model's initializers never run.
+    /// the model's initializers never run. Its floats get the type that they were saved with.
     ///
     /// # Errors
     /// As [`ModelFile::load`] and [`load_file`](Self::load_file).
@@ -152,9 +160,9 @@ impl Quantizer {
     ///
     /// # Errors
     /// [`Format`](crate::ErrorKind::Format) if the file lacks a layer or a tensor, or has one too
-    /// many, and [`Shape`](crate::ErrorKind::Shape) if one does not fit the model.
+    /// many, and [`Shape`](crate::ErrorKind::Shape) if one is not the model's own.
     pub fn load_file<M: Module>(&mut self, file: ModelFile, model: M) -> Result<M> {
-        let mut assembly = self.steps.assemble(Some(file.0));
+        let mut assembly = self.steps.assemble(Some(file.0))?;
         let mut loader = Loader {
             walk: Walk::new(&self.names),
             assembly: &mut assembly,
@@ -163,7 +171,7 @@ impl Quantizer {
         let model = model.map(&mut loader);
         loader.failure.take().map_or(Ok(()), Err)?;
         drop(loader);
-        self.steps.adopt(assembly, |_| false)?;
+        self.steps.adopt(assembly)?;
         self.attach(&model).map(|()| model)
     }
 
@@ -200,31 +208,33 @@ impl Quantizer {
     /// Watches the layers while `run` passes each sample through the model. Calls add up.
     ///
     /// It is optional. It lets blocks pass u8, and [smooths](crate::Outliers::Smooth) linear layers.
+    /// A block that sees only dummy samples, such as zeros, goes on finding its scales as it runs.
     ///
     /// # Errors
-    /// Those of `run` and of [`quantize`](Self::quantize), and if there are no samples.
+    /// Those of `run` and of [`quantize`](Self::quantize), and if there are no samples, none reaches
+    /// a layer, or one brings a block a NaN or an infinity. That error counts the samples from 0.
     pub fn calibrate<S, R: ModelOutput>(
         &mut self,
         samples: impl IntoIterator<Item = S>,
         mut run: impl FnMut(S) -> R,
     ) -> Result<()> {
-        self.steps.calibrate(samples.into_iter(), |sample| {
-            run(sample).into_values().map(drop)
-        })
+        self.check_runnable(false)?;
+        self.steps
+            .calibrate(samples.into_iter(), |sample| run(sample).append(&mut None))
     }
 
-    /// Measures what quantizing would do to the output that `run` gives, layer by layer. The model
-    /// stays in float. It runs the samples once for each layer, so a few will do.
+    /// Measures what quantizing would do to the output that `run` gives, to the model's time and to its
+    /// file. The model stays in float. It runs the samples three times, and once more for each of the
+    /// worst layers, so a few will do.
     ///
     /// # Errors
-    /// As [`calibrate`](Self::calibrate), and if the float model gives NaN.
+    /// As [`calibrate`](Self::calibrate), and if the float model gives NaN or nothing.
     pub fn report<S, R: ModelOutput>(
         &mut self,
         samples: &[S],
-        mut run: impl FnMut(&S) -> R,
+        run: impl FnMut(&S) -> R,
     ) -> Result<Report> {
-        self.steps
-            .report(samples.len(), &mut |i| run(&samples[i]).into_values(), None)
+        self.measure(samples, run, None)
     }
 
     /// [`report`](Self::report), which also leaves as few layers in float as bring the whole
@@ -236,13 +246,26 @@ impl Quantizer {
         &mut self,
         budget: f64,
         samples: &[S],
-        mut run: impl FnMut(&S) -> R,
+        run: impl FnMut(&S) -> R,
     ) -> Result<Report> {
-        self.steps.report(
-            samples.len(),
-            &mut |i| run(&samples[i]).into_values(),
-            Some(budget),
-        )
+        self.measure(samples, run, Some(budget))
+    }
+
+    fn measure<S, R: ModelOutput>(
+        &mut self,
+        samples: &[S],
+        mut run: impl FnMut(&S) -> R,
+        budget: Option<f64>,
+    ) -> Result<Report> {
+        self.check_runnable(true)?;
+        self.steps.take_builder_from_layers();
+        let mut run = |i: usize| {
+            let mut values = Some(Vec::new());
+            run(&samples[i])
+                .append(&mut values)
+                .map(|()| values.unwrap_or_default())
+        };
+        self.steps.report(samples.len(), &mut run, budget)
     }
 
     /// Turns the layers to int8, and lets go of their float weights. A clone of the model may still
@@ -250,25 +273,37 @@ impl Quantizer {
     ///
     /// # Errors
     /// As [`QLinear::from_float`](crate::QLinear::from_float) and
-    /// [`QConv2d::from_float`](crate::QConv2d::from_float).
+    /// [`QConv2d::from_float`](crate::QConv2d::from_float). Also if the attached model has been
+    /// dropped, and [`Gradient`](crate::ErrorKind::Gradient) if what stays in float tracks gradients.
     pub fn quantize(&mut self) -> Result<()> {
+        self.check_runnable(false)?;
         self.steps.quantize()
     }
 
     /// `model` as it is now, as a file to which more can be added. It need not be attached.
     ///
     /// # Errors
-    /// As [`attach`](Self::attach), [`DType`](crate::ErrorKind::DType) if an integer parameter has no
-    /// exact f32 form, and [`Allocation`](crate::ErrorKind::Allocation) if there is no room.
+    /// - As [`attach`](Self::attach).
+    /// - [`Argument`](crate::ErrorKind::Argument) if this has quantized another model, and `model` is
+    ///   all in float.
+    /// - [`DType`](crate::ErrorKind::DType) if an integer parameter has no exact f32 form.
+    /// - [`Allocation`](crate::ErrorKind::Allocation) if there is no room.
     pub fn to_file(&self, model: &impl Module) -> Result<ModelFile> {
         // A running statistic lacks the last training step until it is made valid.
-        let model = model.valid();
-        let mut file = self.find(&model)?.0.to_file()?;
-        let mut finder = Finder::new(Walk::new(&self.names), Some(&mut file));
-        model.visit(&mut finder);
-        let failure = finder.failure.take();
-        drop(finder);
-        failure.map_or(Ok(ModelFile(file)), Err)
+        let (mut steps, lenders, _) = self.find(&model.valid())?;
+        steps.take_builder_from_layers();
+        let is_quantized = |steps: &Steps<Builtin>| {
+            steps
+                .layers()
+                .any(|(layer, _)| layer.state().kernel.is_some())
+        };
+        if is_quantized(&self.steps) && !is_quantized(&steps) {
+            let why = "this model is in float, and the attached one is quantized: save that, or save this with a new `Quantizer`";
+            return Err(error(ErrorKind::Argument, OP, why));
+        }
+        steps
+            .to_file(|i, name, borrower| lenders[i](name, borrower))
+            .map(ModelFile)
     }
 
     /// Writes `model` to `path`.
@@ -281,7 +316,7 @@ impl Quantizer {
 
     /// The memory that the attached model's weights take, counting every other value as f32.
     pub fn size_in_bytes(&self) -> usize {
-        self.steps.size_in_bytes() + self.loose * size_of::<f32>()
+        self.steps.size_in_bytes()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use burn::config::Config;
 use burn::tensor::{Device, Tensor};
-use quantlane::Activation;
 use quantlane::adapter::{Kind, Spec};
 
 use super::builtin::Builtin;
@@ -42,16 +41,7 @@ impl RmsNorm {
 
 impl From<burn_nn::RmsNorm> for RmsNorm {
     fn from(norm: burn_nn::RmsNorm) -> Self {
-        let (kind, shape) = (
-            Kind::RmsNorm(norm.epsilon),
-            norm.gamma.lazy_shape().to_vec(),
-        );
-        let spec = Spec {
-            kind,
-            shape,
-            bias: false,
-            activation: Activation::None,
-        };
+        let spec = Spec::new(Kind::RmsNorm(norm.epsilon), &norm.gamma.lazy_shape(), false);
         Self {
             handle: Handle::new(spec, Some(Builtin::RmsNorm(norm))),
         }

@@ -49,8 +49,7 @@ impl QLinear {
     /// with its running statistics.
     ///
     /// The norm then works on the last axis, and the framework's works on axis 1. Above rank 2 the
-    /// layer thus refuses an input whose axis 1 is as long as the norm. A layer that is loaded from a
-    /// file does not know that it holds a norm.
+    /// layer thus refuses an input whose axis 1 is as long as the norm.
     ///
     /// # Errors
     /// As `from_float`, and [`Shape`](crate::ErrorKind::Shape) unless `norm` has one feature for

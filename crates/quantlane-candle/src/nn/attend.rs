@@ -12,7 +12,7 @@ use super::float_attention::{sequence, turned};
 use super::infer::{infer, refusing_backward};
 use super::scope;
 use crate::custom_op::lend;
-use crate::error::to_candle;
+use crate::error::{Failure, to_candle};
 use crate::layers::weights::single;
 
 const OP: &str = "Attention";
@@ -74,8 +74,17 @@ impl Attention {
     pub fn forward(&self, q: &Tensor, k: &Tensor, v: &Tensor, lengths: &[usize]) -> Result<Tensor> {
         if self.layer.state().kernel.is_some() && self.settings.is_plain([q.dims(), v.dims()]) {
             let heads = self.settings.options.heads;
-            return infer(OP, [("q", q), ("k", k), ("v", v)], |cx, [q, k, v]| {
-                quantlane::self_attention(cx, &q.view()?, &k.view()?, &v.view()?, heads, lengths)
+            return self.counted(|| {
+                infer(OP, [("q", q), ("k", k), ("v", v)], |cx, [q, k, v]| {
+                    quantlane::self_attention(
+                        cx,
+                        &q.view()?,
+                        &k.view()?,
+                        &v.view()?,
+                        heads,
+                        lengths,
+                    )
+                })
             });
         }
         self.forward_cross(
@@ -97,6 +106,20 @@ impl Attention {
         q: &Tensor,
         k: &Tensor,
         v: &Tensor,
+        bias: Option<&Tensor>,
+        lengths: &[(usize, usize)],
+    ) -> Result<Tensor> {
+        self.counted(|| self.cross([q, k, v], bias, lengths))
+    }
+
+    /// Runs one call, which a report counts as this layer's.
+    fn counted(&self, call: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        Ok(self.layer.call(|_| call().map_err(Failure))?)
+    }
+
+    fn cross(
+        &self,
+        [q, k, v]: [&Tensor; 3],
         bias: Option<&Tensor>,
         lengths: &[(usize, usize)],
     ) -> Result<Tensor> {
@@ -156,6 +179,10 @@ impl Attention {
         v: &Tensor,
         cache: &mut AttentionCache,
     ) -> Result<Tensor> {
+        self.counted(|| self.cached([q, k, v], cache))
+    }
+
+    fn cached(&self, [q, k, v]: [&Tensor; 3], cache: &mut AttentionCache) -> Result<Tensor> {
         let (settings, past) = (&self.settings, &mut cache.0);
         if self.layer.state().kernel.is_some() {
             let past = RefCell::new(past);

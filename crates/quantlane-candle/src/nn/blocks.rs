@@ -10,7 +10,7 @@ use quantlane::adapter::{Layer, Spec, Value};
 use super::builtin::{Builtin, Form, activate};
 use super::conv::filter_shape;
 use super::feature_map::FeatureMap;
-use super::handle::Handle;
+use super::handle::{Handle, needs};
 use super::scope::{self, Request};
 use crate::error::{Failure, to_candle};
 
@@ -111,8 +111,8 @@ impl ConvBlock {
         ))
     }
 
-    /// `join.forward(&self.forward(x)?, shortcut)`, in one pass if all of it is in u8. `shortcut` is
-    /// shaped like the result.
+    /// `join.forward(&self.forward(x)?, shortcut)`. Once calibrated it is one pass, if `shortcut` is
+    /// shaped like the result. A block with no activation then rounds only the sum.
     ///
     /// # Errors
     /// As both calls.
@@ -136,8 +136,6 @@ impl ConvBlock {
         train: bool,
     ) -> impl FnOnce(&Builtin, Tensor) -> std::result::Result<Tensor, Failure> {
         move |float, x| {
-            // A quantized block gives f32, whatever this one is.
-            let x = x.to_dtype(float.tensors()?.0.dtype())?;
             Ok(activate(
                 float.forward(&x, train)?,
                 self.handle.layer.spec().activation,
@@ -156,8 +154,11 @@ pub fn conv_block(
     norm: Option<VarBuilder>,
 ) -> Result<ConvBlock> {
     let shape = filter_shape(in_channels, out_channels, kernel_size, config.conv.groups)?;
-    let (form, plain) = (Form::Conv2d(config.conv), norm.is_none());
-    let spec = form.spec(&shape, config.bias || !plain, config.activation);
+    let form = Form::Conv2d(config.conv);
+    let spec = form.spec(&shape, config.bias || norm.is_some(), config.activation);
+    let mut tensors = needs(&vb, &["weight", "bias"][..1 + usize::from(config.bias)]);
+    tensors.extend(norm.iter().flat_map(|vb| needs(vb, &["running_mean"])));
+    let names = (norm.iter().map(VarBuilder::prefix).collect(), tensors);
     let float = || {
         let conv = if config.bias {
             candle_nn::conv2d
@@ -175,7 +176,7 @@ pub fn conv_block(
         Ok(Builtin::Conv2d(conv, norm.transpose()?))
     };
     Ok(ConvBlock {
-        handle: Handle::request(&vb, spec, form, plain, float)?,
+        handle: Handle::request(&vb, spec, form, names, float)?,
     })
 }
 
@@ -224,7 +225,8 @@ pub fn join(activation: Activation, vb: VarBuilder) -> Result<Join> {
     let request = Request {
         spec,
         form: None,
-        plain: false,
+        origin: Default::default(),
+        needs: Vec::new(),
         place: (vb.dtype(), vb.device()),
     };
     Ok(Join {

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
 use candle_nn::{BatchNorm, Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, LayerNorm, Linear};
-use quantlane::adapter::{self, Kind, Parameters, Spec};
+use quantlane::adapter::{self, FloatType, Kind, Parameters, Spec};
 use quantlane::{Activation, Context, Conv2dOptions, ErrorKind};
 
 use crate::error::{from_candle, refusal};
@@ -54,10 +54,8 @@ impl Form {
             Self::Embedding => Kind::Embedding,
         };
         Spec {
-            kind,
-            shape: shape.to_vec(),
-            bias,
             activation,
+            ..Spec::new(kind, shape, bias)
         }
     }
 
@@ -98,11 +96,31 @@ impl Builtin {
     /// Runs it. A fused layer runs its parts itself.
     pub(super) fn forward(&self, x: &Tensor, train: bool) -> Result<Tensor> {
         match self {
-            Self::Linear(parts) => parts[0].forward(x),
-            Self::Conv1d(conv) => conv.forward(x),
-            Self::Conv2d(conv, None) => conv.forward(x),
-            Self::Conv2d(conv, Some(norm)) => norm.forward_t(&conv.forward(x)?, train),
+            Self::Linear(parts) => linear(&parts[0], x),
+            Self::Conv1d(conv) => product(
+                x,
+                (&conv.weight().contiguous()?, conv.bias()),
+                |x, weight, bias| Conv1d::new(weight, bias, *conv.config()).forward(x),
+            ),
+            Self::Conv2d(conv, norm) => {
+                let y = product(
+                    x,
+                    (&conv.weight().contiguous()?, conv.bias()),
+                    |x, weight, bias| Conv2d::new(weight, bias, *conv.config()).forward(x),
+                )?;
+                norm.iter().try_fold(y, |y, norm| norm.forward_t(&y, train))
+            }
             Self::Norm(norm) => norm.forward(x),
+        }
+    }
+
+    /// The weights, or those of the first part.
+    fn weight(&self) -> &Tensor {
+        match self {
+            Self::Linear(parts) => parts[0].weight(),
+            Self::Conv1d(conv) => conv.weight(),
+            Self::Conv2d(conv, _) => conv.weight(),
+            Self::Norm(norm) => norm.weight(),
         }
     }
 
@@ -150,11 +168,69 @@ impl adapter::Builtin for Builtin {
             .map_err(|error| from_candle(OP, &error))
     }
 
-    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> quantlane::Result<Self> {
+    fn with_values(
+        &self,
+        weight: Vec<f32>,
+        bias: Option<Vec<f32>>,
+        dtype: FloatType,
+    ) -> quantlane::Result<Self> {
         self.tensors()
-            .and_then(|(old, _)| tensors(weight, bias, old.dims(), (old.dtype(), old.device())))
+            .and_then(|(old, _)| tensors(weight, bias, old.dims(), (dtype_of(dtype), old.device())))
             .map(|tensors| self.form().assemble(tensors))
             .map_err(|error| from_candle(OP, &error))
+    }
+
+    fn dtype(&self) -> FloatType {
+        float_type(self.weight().dtype())
+    }
+
+    fn is_as_loaded(&self) -> bool {
+        !matches!(self, Self::Conv2d(_, Some(_))) && self.weight().is_contiguous()
+    }
+}
+
+/// candle's own `layer` on `x`.
+pub(super) fn linear(layer: &Linear, x: &Tensor) -> Result<Tensor> {
+    product(x, (layer.weight(), layer.bias()), |x, weight, bias| {
+        Linear::new(weight, bias).forward(x)
+    })
+}
+
+/// Runs one of candle's products on operands that it gets right. In 0.11.1 it misreads a batch whose
+/// rows are not contiguous, and has no bf16 on the CPU.
+fn product(
+    x: &Tensor,
+    (weight, bias): (&Tensor, Option<&Tensor>),
+    run: impl FnOnce(&Tensor, Tensor, Option<Tensor>) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let bias = bias.map(for_product).transpose()?;
+    run(&for_product(x)?.contiguous()?, for_product(weight)?, bias)?.to_dtype(x.dtype())
+}
+
+/// `x`, of a type that candle can multiply on its device.
+pub(super) fn for_product(x: &Tensor) -> Result<Tensor> {
+    match x.dtype() {
+        DType::BF16 if x.device().is_cpu() => x.to_dtype(DType::F32),
+        _ => Ok(x.clone()),
+    }
+}
+
+/// Any other type is saved, and so loaded, as f32.
+pub(super) fn float_type(dtype: DType) -> FloatType {
+    match dtype {
+        DType::F16 => FloatType::F16,
+        DType::BF16 => FloatType::Bf16,
+        DType::F64 => FloatType::F64,
+        _ => FloatType::F32,
+    }
+}
+
+pub(super) fn dtype_of(float: FloatType) -> DType {
+    match float {
+        FloatType::F16 => DType::F16,
+        FloatType::Bf16 => DType::BF16,
+        FloatType::F32 => DType::F32,
+        FloatType::F64 => DType::F64,
     }
 }
 

@@ -1,11 +1,12 @@
 //! Tables of embeddings.
 
-use candle_core::{DType, Module, Result, Tensor};
+use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
 use quantlane::Activation;
-use quantlane::adapter::{Layer, State};
+use quantlane::adapter::{Layer, State, values};
 
-use super::builtin::{Builtin, Form};
+use super::builtin::{Builtin, Form, dtype_of};
+use super::feature_map::Candle;
 use super::handle::Handle;
 use super::scope;
 use crate::bridge::{Output, dispatch};
@@ -16,7 +17,6 @@ use crate::custom_op::apply;
 pub struct Embedding {
     handle: Handle,
     hidden_size: usize,
-    dtype: DType,
 }
 
 impl Embedding {
@@ -25,29 +25,27 @@ impl Embedding {
     /// If that is the tensor `X.weight` as it was fetched, the layer is called `X`. Any other table
     /// stays in float.
     pub fn new(embeddings: Tensor, hidden_size: usize) -> Self {
-        let (form, dtype) = (Form::Embedding, embeddings.dtype());
+        let form = Form::Embedding;
         let fits = matches!(*embeddings.dims(), [_, width] if width == hidden_size);
-        let handle = if fits && scope::with(|scope| scope.is_weight(&embeddings)) == Some(true) {
-            let handle = Handle::new(form, embeddings.clone(), None);
-            scope::with(|scope| scope.note_table(&embeddings, &handle.layer));
-            handle
+        let is_weight = scope::with(|scope| scope.ledger.base(&embeddings, ".weight").is_some());
+        let handle = if fits && is_weight == Some(true) {
+            Handle::new(form, embeddings, None)
         } else {
             let spec = form.spec(embeddings.dims(), false, Activation::None);
             Layer::new(
                 spec,
-                State::new(Some(form.assemble((embeddings, None))), None),
+                State::in_float(Some(form.assemble((embeddings, None)))),
             )
             .into()
         };
         Self {
             handle,
             hidden_size,
-            dtype,
         }
     }
 
-    /// The float table, which the layer then holds for as long as it lives. If it was quantized
-    /// before the first call, it is computed from its codes.
+    /// The table, which the layer then holds for as long as it lives. Once it is quantized, it is the
+    /// one that its codes stand for.
     ///
     /// A [`Linear`](super::Linear) that is made of it with no bias is tied to this layer: the two are
     /// quantized and saved as one. [`project`](Self::project) does the same with no float table.
@@ -55,9 +53,7 @@ impl Embedding {
     /// # Panics
     /// If there is no memory for the table.
     pub fn embeddings(&self) -> &Tensor {
-        let table = &self.handle.tensors().0;
-        scope::with(|scope| scope.note_table(table, &self.handle.layer));
-        table
+        self.handle.weight()
     }
 
     /// The length of a row.
@@ -77,13 +73,24 @@ impl Embedding {
 impl Module for Embedding {
     fn forward(&self, indexes: &Tensor) -> Result<Tensor> {
         let layer = &self.handle.layer;
-        layer.call(|state| match (&state.kernel, &state.float) {
-            (None, Some(float)) => candle_nn::Embedding::new(float.tensors()?.0, self.hidden_size).forward(indexes),
-            _ => apply("Embedding", [("indexes", indexes)], |cx, [ids]| {
-                dispatch!(ids: U8 | U32 | I32 | I64 => layer.look_up(state, cx, ids).map(Output::new))
-            })?
-            .to_dtype(self.dtype),
-        })
+        let in_float =
+            |float: &Builtin, ()| {
+                Ok([
+                    candle_nn::Embedding::new(float.tensors()?.0, self.hidden_size)
+                        .forward(indexes)?,
+                ])
+            };
+        let rows = layer.call(|state| {
+            let on_kernel = |()| {
+                let rows = apply("Embedding", [("indexes", indexes)], |cx, [ids]| {
+                    dispatch!(ids: U8 | U32 | I32 | I64 => layer.look_up(state, cx, ids).map(Output::new))
+                })?;
+                Ok([rows.to_dtype(dtype_of(state.dtype()))?])
+            };
+            state.choose((), in_float, on_kernel, |rows| values::<Candle>(rows))
+        });
+        let [rows] = rows?;
+        Ok(rows)
     }
 }
 
@@ -103,6 +110,5 @@ pub fn embedding(in_size: usize, out_size: usize, vb: VarBuilder) -> Result<Embe
     Ok(Embedding {
         handle,
         hidden_size: out_size,
-        dtype: vb.dtype(),
     })
 }

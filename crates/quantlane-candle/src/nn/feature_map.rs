@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use candle_core::{DType, Result, Tensor, WithDType};
-use quantlane::adapter::{Data, Images, Value, Work};
+use candle_core::{Result, Tensor, WithDType};
+use quantlane::adapter::{Data, FloatType, Images, Tensors, Value, Work};
 use quantlane::{Activation, Context, Element, Pool2dOptions, QParams, Quantized, View};
 
-use super::builtin::{OP, activate};
+use super::builtin::{OP, activate, dtype_of, float_type};
 use super::infer::refusing_backward;
 use crate::bridge::Output;
 use crate::custom_op::{apply, inspect};
 use crate::error::Failure;
 use crate::layers::weights::single;
 use crate::ops::combine::quantized_cat;
+use crate::ops::relu::relu;
 
 /// A batch of images, `[n, c, h, w]`, between blocks: floats, or u8 codes once the model is
 /// calibrated and quantized. Clones share the elements.
@@ -22,7 +23,7 @@ use crate::ops::combine::quantized_cat;
 pub struct FeatureMap(pub(super) Value<Candle>);
 
 impl FeatureMap {
-    /// Its values. After a quantized block they are f32, and may not be contiguous.
+    /// Its values, of the type that they have in the float model. They may not be contiguous.
     ///
     /// # Errors
     /// If there is no memory for them.
@@ -161,22 +162,9 @@ fn run<T: Element + WithDType>(
 
 type Outcome<T> = std::result::Result<T, Failure>;
 
-impl Images for Candle {
+impl Tensors for Candle {
     type Floats = Tensor;
-    type Codes = Codes;
     type Error = Failure;
-
-    fn floats(op: &'static str, operands: &[&Data<Self>], work: Work<f32>) -> Outcome<Tensor> {
-        Ok(match run(op, operands, work)? {
-            (y, Some(source)) => refusing_backward(op, &y, &source)?,
-            (y, None) => y,
-        })
-    }
-
-    fn codes(op: &'static str, operands: &[&Data<Self>], work: Work<u8>) -> Outcome<Codes> {
-        let (tensor, source) = run(op, operands, work)?;
-        Ok(Codes { tensor, source })
-    }
 
     fn read<R>(
         x: &Tensor,
@@ -191,18 +179,48 @@ impl Images for Candle {
         x.dims().to_vec()
     }
 
+    fn dtype(x: &Tensor) -> FloatType {
+        float_type(x.dtype())
+    }
+
+    fn cast(x: Tensor, dtype: FloatType) -> Outcome<Tensor> {
+        Ok(x.to_dtype(dtype_of(dtype))?)
+    }
+}
+
+impl Images for Candle {
+    type Codes = Codes;
+
+    fn codes_shape(x: &Codes) -> Vec<usize> {
+        x.tensor.dims().to_vec()
+    }
+
+    fn floats(op: &'static str, operands: &[&Data<Self>], work: Work<f32>) -> Outcome<Tensor> {
+        Ok(match run(op, operands, work)? {
+            (y, Some(source)) => refusing_backward(op, &y, &source)?,
+            (y, None) => y,
+        })
+    }
+
+    fn codes(op: &'static str, operands: &[&Data<Self>], work: Work<u8>) -> Outcome<Codes> {
+        let (tensor, source) = run(op, operands, work)?;
+        Ok(Codes { tensor, source })
+    }
+
     fn add(a: Tensor, b: Tensor, activation: Activation) -> Outcome<Tensor> {
-        let terms = alike(vec![a, b])?;
-        Ok(activate(terms[0].broadcast_add(&terms[1])?, activation)?)
+        Ok(activate(a.broadcast_add(&b)?, activation)?)
+    }
+
+    fn relu(x: Tensor) -> Outcome<Tensor> {
+        Ok(relu(&x)?)
     }
 
     fn multiply(a: Tensor, b: Tensor) -> Outcome<Tensor> {
-        let factors = alike(vec![a, b])?;
-        Ok(factors[0].broadcast_mul(&factors[1])?)
+        Ok(a.broadcast_mul(&b)?)
     }
 
     fn cat(parts: Vec<Tensor>) -> Outcome<Tensor> {
-        Ok(Tensor::cat(&alike(parts)?, 1)?)
+        Ok(Tensor::cat(&parts, 1)?)
     }
 
     fn cat_codes(parts: &[&Quantized<Codes>], output: QParams) -> Outcome<Codes> {
@@ -250,13 +268,5 @@ impl Images for Candle {
     fn mean(x: Tensor) -> Outcome<Tensor> {
         let (n, c, h, w) = x.dims4()?;
         Ok(x.reshape((n, c, h * w))?.mean(2)?.reshape((n, c, 1, 1))?)
-    }
-}
-
-/// Tensors of one type. A quantized block gives f32, whatever the others are.
-fn alike(parts: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    match parts.iter().all(|part| part.dtype() == parts[0].dtype()) {
-        true => Ok(parts),
-        false => parts.iter().map(|part| part.to_dtype(DType::F32)).collect(),
     }
 }

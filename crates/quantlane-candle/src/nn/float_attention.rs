@@ -4,6 +4,7 @@ use candle_core::{D, Result, Tensor};
 use candle_nn::ops::{softmax, softmax_last_dim};
 use quantlane::adapter::{Attending, Turns};
 
+use super::builtin::for_product;
 use crate::error::to_candle;
 
 /// `x`, shaped `[tokens, heads * depth]`, with any rotary positions from `start` on.
@@ -38,7 +39,8 @@ pub(super) fn sequence(
         return Tensor::zeros((queries, heads * value_depth), q.dtype(), q.device());
     }
     let split = |x: &Tensor, heads: usize| {
-        x.reshape((x.dim(0)?, heads, ()))?
+        for_product(x)?
+            .reshape((x.dim(0)?, heads, ()))?
             .transpose(0, 1)?
             .contiguous()
     };
@@ -46,7 +48,8 @@ pub(super) fn sequence(
     let rows = heads / key_heads * queries;
     let scores = split(q, heads)?
         .reshape((key_heads, rows, depth))?
-        .matmul(&split(k, key_heads)?.t()?)?;
+        .matmul(&split(k, key_heads)?.t()?)?
+        .to_dtype(q.dtype())?;
     let mut scores = (scores * settings.scale(depth))?.reshape((heads, queries, keys))?;
     if let Some(bias) = bias {
         let (_, height, width) = bias.dims3()?;
@@ -72,9 +75,10 @@ pub(super) fn sequence(
     } else {
         weigh(&scores)?
     };
-    let results = weights
+    let results = for_product(&weights)?
         .reshape((key_heads, rows, keys))?
-        .matmul(&split(v, key_heads)?)?;
+        .matmul(&split(v, key_heads)?)?
+        .to_dtype(q.dtype())?;
     results
         .reshape((heads, queries, value_depth))?
         .transpose(0, 1)?

@@ -1,11 +1,12 @@
 //! Linear layers that candle-nn lacks, which do two things in one pass.
 
-use candle_core::{D, Module, Result, Tensor};
+use candle_core::{D, Result, Tensor};
 use candle_nn::VarBuilder;
 use quantlane::{Activation, ErrorKind};
 
-use super::builtin::{Builtin, Form, spans};
-use super::handle::Handle;
+use super::builtin::{Builtin, Form, linear, spans};
+use super::feature_map::Candle;
+use super::handle::{Handle, needs};
 use super::linear::Linear;
 use crate::error::refusal;
 
@@ -45,21 +46,23 @@ impl<const N: usize> FusedLinear<N> {
     /// # Errors
     /// If `x` does not fit the weights.
     pub fn forward(&self, x: &Tensor) -> Result<[Tensor; N]> {
-        let results: Result<Vec<_>> =
-            self.handle
-                .layer
-                .call(|state| match (&state.kernel, &state.float) {
-                    (None, Some(Builtin::Linear(parts))) => {
-                        parts.iter().map(|part| part.forward(x)).collect()
-                    }
-                    _ => {
-                        let y = self.handle.on_kernel("FusedLinear", state, x, None)?;
-                        spans(&self.outputs)
-                            .map(|(start, len)| y.narrow(D::Minus1, start, len))
-                            .collect()
-                    }
-                });
-        Ok(results?.try_into().expect("there are N parts"))
+        let all = |results: Result<Vec<_>>| Ok(results?.try_into().expect("there are N parts"));
+        let in_float = |float: &Builtin, x| {
+            let Builtin::Linear(parts) = float else {
+                unreachable!("a layer keeps its kind");
+            };
+            all(parts.iter().map(|part| linear(part, &x)).collect())
+        };
+        let on_kernel = |state: &_, x| {
+            let y = self.handle.on_kernel("FusedLinear", state, &x, None)?;
+            all(spans(&self.outputs)
+                .map(|(start, len)| y.narrow(D::Minus1, start, len))
+                .collect())
+        };
+        Ok(self
+            .handle
+            .layer
+            .forward::<Candle, N>(x.clone(), in_float, on_kernel)?)
     }
 }
 
@@ -88,9 +91,18 @@ pub fn fused_linear<const N: usize>(
     };
     let outputs = parts.map(|(_, out_dim)| out_dim);
     let form = Form::Linear(outputs.to_vec());
-    let spec = form.spec(&[outputs.iter().sum(), in_dim], bias, Activation::None);
+    let mut spec = form.spec(&[outputs.iter().sum(), in_dim], bias, Activation::None);
+    spec.parts = outputs.to_vec();
+    let tensors = &["weight", "bias"][..1 + usize::from(bias)];
+    let needs = parts
+        .iter()
+        .flat_map(|(name, _)| needs(&vb.pp(name), tensors));
+    let names = (
+        parts.map(|(name, _)| name.to_owned()).into(),
+        needs.collect(),
+    );
     Ok(FusedLinear {
-        handle: Handle::request(&vb, spec, form, false, float)?,
+        handle: Handle::request(&vb, spec, form, names, float)?,
         outputs,
     })
 }

@@ -9,6 +9,7 @@ use quantlane::adapter::Layer;
 use super::builtin::{Builtin, activate};
 use super::infer::infer;
 use super::scope;
+use crate::error::Failure;
 
 /// `activation(a) * b`. It runs on candle's operations, and on
 /// [`gated_product`](crate::gated_product) once its model is quantized.
@@ -32,11 +33,13 @@ impl Gate {
     /// # Errors
     /// If the shapes do not broadcast.
     pub fn forward(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        if self.layer.state().kernel.is_none() {
-            return activate(a.clone(), self.activation)?.broadcast_mul(b);
-        }
-        infer("Gate", [("a", a), ("b", b)], |cx, [a, b]| {
-            quantlane::gated_product(cx, &a.view()?, &b.view()?, self.activation)
-        })
+        Ok(self.layer.call(|state| {
+            Ok::<_, Failure>(match state.kernel {
+                None => activate(a.clone(), self.activation)?.broadcast_mul(b)?,
+                Some(_) => infer("Gate", [("a", a), ("b", b)], |cx, [a, b]| {
+                    quantlane::gated_product(cx, &a.view()?, &b.view()?, self.activation)
+                })?,
+            })
+        })?)
     }
 }

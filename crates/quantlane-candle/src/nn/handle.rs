@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 use candle_nn::VarBuilder;
 use quantlane::Activation;
-use quantlane::adapter::{Layer, Spec, State};
+use quantlane::adapter::{Layer, Origin, Spec, State};
 
-use super::builtin::{Builtin, Form, Tensors, activate, tensors};
+use super::builtin::{Builtin, Form, Tensors, activate, dtype_of, tensors};
+use super::feature_map::Candle;
 use super::infer::infer;
 use super::scope::{self, Request};
 use crate::threads::with_context;
@@ -16,8 +17,9 @@ use crate::threads::with_context;
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) layer: Arc<Layer<Builtin>>,
-    /// What [`tensors`](Self::tensors) has lent, which must outlive any change of state.
-    lent: OnceLock<Tensors>,
+    /// What [`tensors`](Self::tensors) has lent, which must outlive any change of state: the floats,
+    /// and what the codes stand for.
+    lent: [OnceLock<Tensors>; 2],
 }
 
 impl Handle {
@@ -29,21 +31,33 @@ impl Handle {
         activation: Activation,
         float: impl FnOnce() -> Result<Builtin>,
     ) -> Result<Self> {
-        Self::request(vb, form.spec(shape, bias, activation), form, true, float)
+        let needs = needs(vb, &["weight", "bias"][..1 + usize::from(bias)]);
+        Self::request(
+            vb,
+            form.spec(shape, bias, activation),
+            form,
+            (Vec::new(), needs),
+            float,
+        )
     }
 
-    /// [`fetch`](Self::fetch), for a layer that may not be [`plain`](Request::plain).
+    /// [`fetch`](Self::fetch), for a layer that has [`sources`](Origin::sources) and
+    /// [`needs`](Request::needs) of its own.
     pub(super) fn request(
         vb: &VarBuilder,
         spec: Spec,
         form: Form,
-        plain: bool,
+        (sources, needs): (Vec<String>, Vec<String>),
         float: impl FnOnce() -> Result<Builtin>,
     ) -> Result<Self> {
         let request = Request {
             spec,
             form: Some(form),
-            plain,
+            origin: Origin {
+                sources,
+                sketch: None,
+            },
+            needs,
             place: (vb.dtype(), vb.device()),
         };
         scope::layer(&vb.prefix(), request, || float().map(Some)).map(Self::from)
@@ -61,15 +75,28 @@ impl Handle {
         x: &Tensor,
         residual: Option<&Tensor>,
     ) -> Result<Tensor> {
-        self.layer
-            .call(|state| match (&state.kernel, &state.float) {
-                (None, Some(float)) => {
-                    let y = float.forward(x, false)?;
-                    let sum = residual.map(|residual| &y + residual).transpose()?;
-                    activate(sum.unwrap_or(y), self.layer.spec().activation)
-                }
-                _ => self.on_kernel(op, state, x, residual),
-            })
+        self.forward_by(op, x, residual, |float, x| float.forward(x, false))
+    }
+
+    /// [`forward`](Self::forward), which in float is by `float`.
+    pub(super) fn forward_by(
+        &self,
+        op: &'static str,
+        x: &Tensor,
+        residual: Option<&Tensor>,
+        float: impl FnOnce(&Builtin, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let in_float = |builtin: &Builtin, x| {
+            let y = residual
+                .into_iter()
+                .try_fold(float(builtin, &x)?, |y, residual| y + residual)?;
+            Ok([activate(y, self.layer.spec().activation)?])
+        };
+        let on_kernel = |state: &State<Builtin>, x| Ok([self.on_kernel(op, state, &x, residual)?]);
+        let [y] = self
+            .layer
+            .forward::<Candle, 1>(x.clone(), in_float, on_kernel)?;
+        Ok(y)
     }
 
     pub(super) fn on_kernel(
@@ -94,34 +121,54 @@ impl Handle {
         }
     }
 
-    /// The float layer's tensors, or those that its codes stand for.
+    /// The weights, as [`tensors`](Self::tensors) has them. A constructor that reads them gets the same
+    /// ones when the model is loaded.
+    pub(super) fn weight(&self) -> &Tensor {
+        let weight = &self.tensors().0;
+        scope::with(|scope| {
+            let name = scope.assembly.name_of(&self.layer)?;
+            scope.ledger.lend(name, weight, &self.layer);
+            Some(())
+        });
+        weight
+    }
+
+    /// The float layer's tensors, or once it is quantized those that its codes stand for.
     pub(super) fn tensors(&self) -> &Tensors {
         let (spec, state) = (self.layer.spec(), self.layer.state());
-        let read = || match (&state.float, &state.kernel) {
-            (Some(float), _) => float.tensors(),
-            (None, kernel) => {
-                let kernel = kernel
+        let name =
+            scope::with(|scope| scope.assembly.name_of(&self.layer).map(str::to_owned)).flatten();
+        let read = || {
+            let (None, Some(kernel)) = (&state.float, &state.kernel) else {
+                return state
+                    .float
                     .as_ref()
-                    .expect("a layer with weights has them in some form");
-                let (weight, bias) = with_context(|cx| kernel.to_floats(cx))?;
-                tensors(
-                    weight,
-                    spec.bias.then_some(bias),
-                    &spec.shape,
-                    (DType::F32, &Device::Cpu),
-                )
-            }
+                    .expect("it has weights in some form")
+                    .tensors();
+            };
+            let (weight, bias) = with_context(|cx| kernel.to_floats(cx))?;
+            let place = (dtype_of(state.dtype()), &Device::Cpu);
+            let (weight, bias) = tensors(weight, spec.bias.then_some(bias), &spec.shape, place)?;
+            let original = name.as_ref().and_then(|name| {
+                scope::with(|scope| scope.ledger.original(&mut scope.assembly, name, &weight))
+            });
+            Ok((original.transpose()?.flatten().unwrap_or(weight), bias))
         };
-        self.lent
+        self.lent[usize::from(state.float.is_none() && name.is_none())]
             .get_or_init(|| read().unwrap_or_else(|error| panic!("{error}")))
     }
+}
+
+/// The full names of `tensors` under `vb`.
+pub(super) fn needs(vb: &VarBuilder, tensors: &[&str]) -> Vec<String> {
+    Vec::from_iter(tensors.iter().map(|name| vb.pp(name).prefix()))
 }
 
 impl From<Arc<Layer<Builtin>>> for Handle {
     fn from(layer: Arc<Layer<Builtin>>) -> Self {
         Self {
             layer,
-            lent: OnceLock::new(),
+            lent: Default::default(),
         }
     }
 }
@@ -135,13 +182,13 @@ impl fmt::Debug for Handle {
 /// The methods `weight` and `bias`, for a type whose field `handle` is a [`Handle`].
 macro_rules! accessors {
     () => {
-        /// The float weights, which the layer then holds for as long as it lives. If it was
-        /// quantized before the first call, they are computed from its codes.
+        /// The weights, which the layer then holds for as long as it lives. Once it is quantized, they
+        /// are those that its codes stand for.
         ///
         /// # Panics
         /// If there is no memory for that.
         pub fn weight(&self) -> &Tensor {
-            &self.handle.tensors().0
+            self.handle.weight()
         }
 
         /// The bias, in all else as [`weight`](Self::weight).

@@ -62,7 +62,7 @@ impl LayerNorm {
     fn unknown(norm: candle_nn::LayerNorm) -> Self {
         let (eps, bias) = (norm.eps(), norm.bias().is_some());
         let spec = Form::Norm(eps).spec(norm.weight().dims(), bias, Activation::None);
-        let handle = Layer::new(spec, State::new(Some(Builtin::Norm(norm)), None)).into();
+        let handle = Layer::new(spec, State::in_float(Some(Builtin::Norm(norm)))).into();
         Self {
             handle,
             eps,
@@ -149,15 +149,9 @@ impl RmsNorm {
 
 impl Module for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let handle = &self.0.handle;
-        handle
-            .layer
-            .call(|state| match (&state.kernel, &state.float) {
-                (None, Some(float)) => {
-                    candle_nn::RmsNorm::new(float.tensors()?.0, self.0.eps).forward(x)
-                }
-                _ => handle.on_kernel("RmsNorm", state, x, None),
-            })
+        self.0.handle.forward_by("RmsNorm", x, None, |float, x| {
+            candle_nn::RmsNorm::new(float.tensors()?.0, self.0.eps).forward(x)
+        })
     }
 }
 

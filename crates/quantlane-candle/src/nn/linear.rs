@@ -18,8 +18,17 @@ impl Linear {
     /// A layer with `weight`, shaped `[out, in]`. [`Quantizer::build`](crate::Quantizer::build) says
     /// what it is called.
     pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
-        let table = scope::with(|scope| scope.table(&weight).cloned()).flatten();
-        if let (Some((_, table)), None) = (table, &bias) {
+        let table = scope::with(|scope| {
+            let table = scope
+                .ledger
+                .table(&weight)
+                .filter(|_| bias.is_none())?
+                .1
+                .clone();
+            scope.ledger.take_over(&weight);
+            Some(table)
+        });
+        if let Some(table) = table.flatten() {
             return Self {
                 handle: table.into(),
             };

@@ -29,6 +29,7 @@ mod gate;
 mod handle;
 mod infer;
 pub mod layer_norm;
+mod ledger;
 pub mod linear;
 pub(crate) mod quantizer;
 mod recorder;

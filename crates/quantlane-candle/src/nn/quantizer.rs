@@ -1,17 +1,17 @@
 //! The steps for a whole model.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::VarBuilder;
-use quantlane::adapter::{Steps, exact_floats};
+use quantlane::adapter::{Borrower, Steps, exact_floats};
 use quantlane::{Progress, Recipe, Report};
 
-use super::builtin::Builtin;
+use super::builtin::{Builtin, OP, dtype_of, float_type};
 use super::recorder::recorder;
 use super::scope;
-use crate::error::{Failure, to_candle};
+use crate::custom_op::inspect;
+use crate::error::{Failure, from_candle, to_candle};
 use crate::file::ModelFile;
 
 /// Takes a model that is written on [`nn`](crate::nn) from float to a saved int8 file, and back.
@@ -58,7 +58,7 @@ use crate::file::ModelFile;
 pub struct Quantizer {
     steps: Steps<Builtin>,
     /// The model's tensors that no layer of ours holds.
-    loose: BTreeMap<String, Tensor>,
+    loose: Vec<Tensor>,
 }
 
 impl Quantizer {
@@ -89,7 +89,8 @@ impl Quantizer {
     /// A layer made by `new` from the tensors `X.weight` and `X.bias` is called `X`, and owns them.
     /// One made from an [embedding's table](crate::nn::Embedding::embeddings) is that layer, or
     /// `X.tied` if it has a bias. Any other is `unnamed`, and the tensors that it was computed from
-    /// are saved too. A layer whose tensors are also fetched for another use stays in float.
+    /// are saved too. A layer whose tensors are also fetched for another use stays in float. If
+    /// `construct` reads a layer's weights for anything but another layer, those are saved as well.
     ///
     /// # Errors
     /// Those of `construct`.
@@ -102,6 +103,7 @@ impl Quantizer {
     }
 
     /// Makes the model that was saved at `path`, by the same `construct`. It needs no checkpoint.
+    /// Its builder is on the CPU, and has the first one's type and answers.
     ///
     /// # Errors
     /// As [`ModelFile::load`] and [`load_file`](Self::load_file).
@@ -118,7 +120,7 @@ impl Quantizer {
     ///
     /// # Errors
     /// [`Format`](crate::ErrorKind::Format) if the file lacks a layer or a tensor, or has one too
-    /// many, and [`Shape`](crate::ErrorKind::Shape) if one does not fit the model.
+    /// many, and [`Shape`](crate::ErrorKind::Shape) if one is not the model's own.
     pub fn load_file<M>(
         &mut self,
         file: ModelFile,
@@ -133,13 +135,15 @@ impl Quantizer {
         vb: Option<VarBuilder<'a>>,
         construct: impl FnOnce(VarBuilder<'a>) -> Result<M>,
     ) -> Result<M> {
-        let (model, found) =
-            scope::run(self.steps.assemble(file), |id| construct(recorder(id, vb)))?;
-        let pinned = |name: &str| found.pinned.contains(name);
-        self.steps
-            .adopt(found.assembly, pinned)
-            .map_err(to_candle)?;
-        self.loose = found.loose;
+        let mut assembly = self.steps.assemble(file).map_err(to_candle)?;
+        let dtype = vb
+            .as_ref()
+            .map_or(dtype_of(assembly.builder.dtype), VarBuilder::dtype);
+        assembly.builder.dtype = float_type(dtype);
+        let (model, assembly, loose) =
+            scope::run(assembly, |id| construct(recorder(id, vb, dtype)))?;
+        self.steps.adopt(assembly).map_err(to_candle)?;
+        self.loose = loose;
         Ok(model)
     }
 
@@ -176,9 +180,11 @@ impl Quantizer {
     /// Watches the layers while `run` passes each sample through the model. Calls add up.
     ///
     /// It is optional. It lets blocks pass u8, and [smooths](crate::Outliers::Smooth) linear layers.
+    /// A block that sees only dummy samples, such as zeros, goes on finding its scales as it runs.
     ///
     /// # Errors
-    /// Those of `run` and of [`quantize`](Self::quantize), and if there are no samples.
+    /// Those of `run` and of [`quantize`](Self::quantize), and if there are no samples, none reaches
+    /// a layer, or one brings a block a NaN or an infinity. That error counts the samples from 0.
     pub fn calibrate<S, R>(
         &mut self,
         samples: impl IntoIterator<Item = S>,
@@ -188,11 +194,12 @@ impl Quantizer {
         Ok(self.steps.calibrate(samples.into_iter(), run)?)
     }
 
-    /// Measures what quantizing would do to the output that `run` gives, layer by layer. The model
-    /// stays in float. It runs the samples once for each layer, so a few will do.
+    /// Measures what quantizing would do to the output that `run` gives, to the model's time and to its
+    /// file. The model stays in float. It runs the samples three times, and once more for each of the
+    /// worst layers, so a few will do.
     ///
     /// # Errors
-    /// As [`calibrate`](Self::calibrate), and if the float model gives NaN.
+    /// As [`calibrate`](Self::calibrate), and if the float model gives NaN or nothing.
     pub fn report<S>(
         &mut self,
         samples: &[S],
@@ -243,19 +250,24 @@ impl Quantizer {
     /// The model as it is now, as a file to which more can be added.
     ///
     /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if there is no model,
     /// [`DType`](crate::ErrorKind::DType) if an integer tensor has no exact f32 form, and
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room.
     pub fn to_file(&self) -> Result<ModelFile> {
-        let mut file = ModelFile(self.steps.to_file().map_err(to_candle)?);
-        for (name, tensor) in &self.loose {
-            let tensor = tensor.detach().to_device(&Device::Cpu)?;
+        let lend = |i: usize, name: &str, borrower: Borrower| {
+            let tensor = self.loose[i].detach().to_device(&Device::Cpu)?;
             if tensor.dtype().is_int() {
                 let values = tensor.to_dtype(DType::I64)?.flatten_all()?.to_vec1()?;
                 exact_floats(name, values.into_iter()).map_err(to_candle)?;
             }
-            file.insert_tensor(name, &tensor.to_dtype(DType::F32)?)?;
-        }
-        Ok(file)
+            inspect(OP, ("a tensor", &tensor.to_dtype(DType::F32)?), |_, x| {
+                borrower(&x.view()?)
+            })
+        };
+        let file = self.steps.to_file(|i, name, borrower| {
+            lend(i, name, borrower).map_err(|error| from_candle(OP, &error))
+        });
+        file.map(ModelFile).map_err(to_candle)
     }
 
     /// Writes the model to `path`.
@@ -268,7 +280,6 @@ impl Quantizer {
 
     /// The memory that the model's weights take, counting every float as f32.
     pub fn size_in_bytes(&self) -> usize {
-        let loose: usize = self.loose.values().map(Tensor::elem_count).sum();
-        self.steps.size_in_bytes() + loose * size_of::<f32>()
+        self.steps.size_in_bytes()
     }
 }

@@ -16,9 +16,11 @@ struct Recorder<'a> {
     source: Option<VarBuilder<'a>>,
 }
 
-pub(super) fn recorder(scope: u64, source: Option<VarBuilder>) -> VarBuilder {
-    let place = |source: &VarBuilder| (source.dtype(), source.device().clone());
-    let (dtype, device) = source.as_ref().map_or((DType::F32, Device::Cpu), place);
+/// With no `source`, it hands out tensors of `dtype` on the CPU.
+pub(super) fn recorder(scope: u64, source: Option<VarBuilder>, dtype: DType) -> VarBuilder {
+    let device = source
+        .as_ref()
+        .map_or(Device::Cpu, |source| source.device().clone());
     VarBuilder::from_backend(Box::new(Recorder { scope, source }), dtype, device)
 }
 
@@ -42,11 +44,25 @@ impl Recorder<'_> {
         from_source: impl FnOnce(&VarBuilder) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let tensor = match &self.source {
-            Some(source) => from_source(&source.clone().set_device(place.1.clone()))?,
-            None => self.in_scope(name, |scope| scope.tensor(name, shape, place))??,
+            Some(source) => {
+                from_source(&source.clone().set_device(place.1.clone())).inspect_err(|_| {
+                    if !source.contains_tensor(name) {
+                        // Outside the constructor there is nothing to note.
+                        let _ = self.in_scope(name, |scope| {
+                            scope.assembly.builder.missing.insert(name.into())
+                        });
+                    }
+                })?
+            }
+            None => self.in_scope(name, |scope| {
+                scope.check_present(name)?;
+                scope.ledger.tensor(&mut scope.assembly, name, shape, place)
+            })??,
         };
-        self.in_scope(name, |scope| scope.note(name, &tensor))?;
-        Ok(tensor)
+        self.in_scope(name, |scope| match scope.inside {
+            true => Ok(tensor),
+            false => scope.ledger.hand_out(name, tensor),
+        })?
     }
 }
 
@@ -70,12 +86,31 @@ impl SimpleBackend for Recorder<'_> {
         })
     }
 
+    /// A file gives the answers that its checkpoint gave, as far as it has them.
     fn contains_tensor(&self, name: &str) -> bool {
-        match &self.source {
-            Some(source) => source.contains_tensor(name),
-            None => self
-                .in_scope(name, |scope| scope.has_tensor(name))
-                .unwrap_or(false),
-        }
+        let known = self
+            .source
+            .as_ref()
+            .map(|source| source.contains_tensor(name));
+        let answer = self.in_scope(name, |scope| {
+            // A layer that is loaded does not ask.
+            if scope.inside {
+                return known == Some(true);
+            }
+            let held = scope.ledger.has_tensor(&scope.assembly, name);
+            let asked = scope.asked.entry(name.into()).or_default();
+            let answers = scope
+                .assembly
+                .builder
+                .contains
+                .entry(name.into())
+                .or_default();
+            if *asked == answers.len() {
+                answers.push(known.or(answers.last().copied()).unwrap_or(held));
+            }
+            *asked += 1;
+            answers[*asked - 1]
+        });
+        answer.unwrap_or(known == Some(true))
     }
 }

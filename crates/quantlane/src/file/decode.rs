@@ -9,7 +9,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::checksum::Checksum;
+use super::checksum::{self, Checksum};
 use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest, Treatment};
 use crate::activation::Activation;
@@ -61,6 +61,12 @@ pub(super) fn parse_entries(source: &mut dyn Source) -> Result<Entries> {
         bail!(Format, OP, "tensor `{name}` belongs to no entry");
     }
     tensors.checksum.verify(json, &metadata)?;
+    let is_foreign = |key: &str| key != schema::MANIFEST && key != checksum::KEY;
+    entries.foreign = metadata
+        .into_iter()
+        .filter(|(key, _)| is_foreign(key))
+        .collect();
+    entries.model = manifest.model;
     Ok(entries)
 }
 
@@ -159,13 +165,14 @@ impl<'a> Tensors<'a> {
                 weights,
                 activation,
                 outliers,
+                batch_norm,
             } => {
                 let mut layer = self.layer(name, 2, weights, activation)?;
                 let inputs = layer.weights.shape()[1];
                 layer.weights.rotation = outliers
                     .map(|treatment| self.rotation(name, inputs, treatment))
                     .transpose()?;
-                Entry::Linear(layer)
+                Entry::Linear(layer, batch_norm)
             }
             Description::Conv2d {
                 weights,

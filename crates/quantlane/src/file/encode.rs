@@ -20,7 +20,7 @@ use crate::quantized::{CodeType, QParams};
 #[derive(Serialize)]
 struct Header {
     #[serde(rename = "__metadata__")]
-    metadata: BTreeMap<&'static str, String>,
+    metadata: BTreeMap<String, String>,
     #[serde(flatten)]
     tensors: Metadata,
 }
@@ -38,6 +38,7 @@ pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<Cow<'_, [u8]>>>
     let manifest = Manifest {
         version: schema::VERSION,
         entries: descriptions,
+        model: entries.model.clone(),
     };
     let manifest = serde_json::to_string(&manifest).map_err(malformed)?;
 
@@ -67,12 +68,11 @@ pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<Cow<'_, [u8]>>>
         ));
         data.push(bytes);
     }
+    let mut metadata = entries.foreign.clone();
+    metadata.insert(checksum::KEY.into(), checksum.value(&manifest));
+    metadata.insert(schema::MANIFEST.into(), manifest);
     let header = Header {
-        metadata: [
-            (checksum::KEY, checksum.value(&manifest)),
-            (schema::MANIFEST, manifest),
-        ]
-        .into(),
+        metadata,
         tensors: Metadata::new(None, infos).map_err(malformed)?,
     };
     let mut header = serde_json::to_vec(&header).map_err(malformed)?;
@@ -89,6 +89,12 @@ pub(super) fn serialize_entries(entries: &Entries) -> Result<Vec<Cow<'_, [u8]>>>
     Ok(start.into_iter().chain(data).collect())
 }
 
+/// The bytes of the tensors of `entry`.
+pub(super) fn entry_bytes(entry: &Entry) -> usize {
+    let (_, EntryTensors(parts)) = EntryTensors::of(entry);
+    parts.iter().map(|(_, tensor)| tensor.bytes.len()).sum()
+}
+
 /// One entry's tensors, by suffix.
 struct EntryTensors<'a>(Vec<(&'static str, EncodedTensor<'a>)>);
 
@@ -96,7 +102,8 @@ impl<'a> EntryTensors<'a> {
     fn of(entry: &'a Entry) -> (Description, Self) {
         let mut parts = Self(Vec::new());
         let description = match entry {
-            Entry::Linear(layer) => Description::Linear {
+            &Entry::Linear(ref layer, batch_norm) => Description::Linear {
+                batch_norm,
                 weights: Encoding::I8,
                 activation: parts.layer(layer),
                 outliers: (layer.weights.rotation.as_ref())

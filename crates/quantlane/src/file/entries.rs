@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
+
 use super::schema::{self, Kind};
 use crate::array::Array;
 use crate::conv::window::Conv2dOptions;
@@ -16,7 +18,8 @@ pub(super) const OP: &str = "ModelFile";
 
 #[derive(Clone)]
 pub(super) enum Entry {
-    Linear(StoredLayer),
+    /// With whether a framework's batch norm is folded into it.
+    Linear(StoredLayer, bool),
     Conv2d(StoredLayer, Conv2dOptions),
     Params(QParams),
     /// Row-major.
@@ -38,7 +41,7 @@ impl Entry {
 
     pub(super) fn kind(&self) -> Kind {
         match self {
-            Self::Linear(_) => Kind::Linear,
+            Self::Linear(..) => Kind::Linear,
             Self::Conv2d(..) => Kind::Conv2d,
             Self::Params(_) => Kind::Params,
             Self::Tensor(_) => Kind::Tensor,
@@ -50,7 +53,7 @@ impl Entry {
     fn tensor_names(&self, name: &str) -> Vec<String> {
         let mut names = self.kind().tensor_names(name);
         // Other layers leave this one free, since a file may already have an entry of that name.
-        if let Self::Linear(layer) = self
+        if let Self::Linear(layer, _) = self
             && layer
                 .weights
                 .rotation
@@ -69,6 +72,10 @@ pub(super) struct Entries {
     by_name: BTreeMap<String, Arc<Entry>>,
     /// The tensor names that the entries use or reserve.
     taken: BTreeSet<String>,
+    /// The manifest's `model`.
+    pub(super) model: Option<Box<RawValue>>,
+    /// The metadata that other tools have added.
+    pub(super) foreign: BTreeMap<String, String>,
 }
 
 impl Entries {

@@ -12,6 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use serde_json::value::RawValue;
+
 use crate::array::Array;
 use crate::buffer::reserved;
 use crate::context::Context;
@@ -118,8 +120,10 @@ impl ModelFile {
     /// and [`Allocation`](crate::ErrorKind::Allocation) if there is no room for its weights.
     pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
         let (weights, options) = (layer.try_to_weights()?, layer.options());
-        self.entries
-            .insert(name, Entry::Linear(StoredLayer { weights, options }))
+        self.entries.insert(
+            name,
+            Entry::Linear(StoredLayer { weights, options }, layer.folded_norm),
+        )
     }
 
     /// Adds a convolution layer, with its options.
@@ -198,7 +202,7 @@ impl ModelFile {
     pub fn insert_embedding(&mut self, name: &str, table: &QEmbedding) -> Result<()> {
         let (weights, options) = (table.weights().try_clone()?, LayerOptions::new());
         self.entries
-            .insert(name, Entry::Linear(StoredLayer { weights, options }))
+            .insert(name, Entry::Linear(StoredLayer { weights, options }, false))
     }
 
     /// Adds a scale and a zero point, such as those of a residual sum.
@@ -233,11 +237,13 @@ impl ModelFile {
     /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind, and
     /// otherwise as [`QLinear::new`].
     pub fn linear(&self, cx: &Context, name: &str) -> Result<QLinear> {
-        let Some(Entry::Linear(layer)) = self.entries.get(name) else {
+        let Some(&Entry::Linear(ref layer, folded_norm)) = self.entries.get(name) else {
             return Err(self.entries.lacks(name, Kind::Linear));
         };
-        QLinear::new(cx, &layer.weights)
-            .and_then(|packed| packed.with_options(layer.options))
+        let mut packed = QLinear::new(cx, &layer.weights).map_err(about_entry(name))?;
+        packed.folded_norm = folded_norm;
+        packed
+            .with_options(layer.options)
             .map_err(about_entry(name))
     }
 
@@ -317,7 +323,7 @@ impl ModelFile {
     /// As [`tensor`](Self::tensor).
     pub fn embedding(&self, name: &str) -> Result<QEmbedding> {
         match self.entries.get(name) {
-            Some(Entry::Linear(layer)) => QEmbedding::new(layer.weights.try_clone()?),
+            Some(Entry::Linear(layer, _)) => QEmbedding::new(layer.weights.try_clone()?),
             _ => Err(self.entries.lacks(name, Kind::Linear)),
         }
     }
@@ -368,6 +374,32 @@ impl ModelFile {
         self.entries.iter().map(|(name, _)| name.as_str())
     }
 
+    /// The JSON in which a quantizer has described the model, if one has.
+    pub(crate) fn model_json(&self) -> Option<&str> {
+        self.entries.model.as_deref().map(RawValue::get)
+    }
+
+    pub(crate) fn set_model_json(&mut self, json: String) -> Result<()> {
+        self.entries.model = Some(RawValue::from_string(json).map_err(malformed)?);
+        Ok(())
+    }
+
+    /// The length of the saved file.
+    pub(crate) fn saved_len(&self) -> Result<usize> {
+        let pieces = encode::serialize_entries(&self.entries)?;
+        Ok(pieces.iter().map(|piece| piece.len()).sum())
+    }
+
+    /// The bytes that the tensors of the entry `name` take there.
+    pub(crate) fn entry_len(&self, name: &str) -> Option<usize> {
+        self.entries.get(name).map(encode::entry_bytes)
+    }
+
+    /// Whether a tensor or a text could be added as `name`.
+    pub(crate) fn is_free(&self, name: &str) -> bool {
+        self.entries.check_free(name, &[name.to_owned()]).is_ok()
+    }
+
     /// The number of entries.
     pub(crate) fn len(&self) -> usize {
         self.entries.iter().len()
@@ -390,7 +422,7 @@ impl ModelFile {
     /// The weights of the linear or convolution layer called `name`.
     pub(crate) fn stored_weights(&self, name: &str) -> Option<&QWeights> {
         match self.entries.get(name)? {
-            Entry::Linear(layer) | Entry::Conv2d(layer, _) => Some(&layer.weights),
+            Entry::Linear(layer, _) | Entry::Conv2d(layer, _) => Some(&layer.weights),
             _ => None,
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 pub(super) const VERSION: u64 = 1;
 
@@ -37,6 +38,9 @@ pub(super) const RMS_NORM: [&str; 2] = [WEIGHT, ".rms_epsilon"];
 pub(super) struct Manifest<D> {
     pub(super) version: u64,
     pub(super) entries: BTreeMap<String, D>,
+    /// What a quantizer recorded of the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) model: Option<Box<RawValue>>,
 }
 
 /// An unknown field may change what the tensors mean, so it is refused. Only variants with braces
@@ -49,6 +53,8 @@ pub(super) enum Description {
         activation: Function,
         #[serde(skip_serializing_if = "Option::is_none")]
         outliers: Option<Treatment>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        batch_norm: bool,
     },
     Conv2d {
         weights: Encoding,

@@ -3,9 +3,11 @@
 use std::fmt::Debug;
 
 use super::ModelFile;
+use super::entries::OP;
+use crate::activation::Activation;
 use crate::context::Context;
-use crate::error::Result;
-use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
+use crate::error::{Result, bail};
+use crate::layers::{LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 
 /// A layer that a file can hold.
 pub trait Storable: Clone + Debug + Send + Sync + 'static {
@@ -15,13 +17,34 @@ pub trait Storable: Clone + Debug + Send + Sync + 'static {
     /// Adds it to `file`.
     fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()>;
 
-    /// The layer of its kind in `file`, with what this one knows and a file does not.
+    /// The layer of its kind in `file`, unless that cannot stand in for this one.
     fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self>;
 }
 
 /// A byte for each weight, and two floats for each output channel.
 fn layer_bytes(shape: &[usize]) -> usize {
     shape.iter().product::<usize>() + shape[0] * size_of::<[f32; 2]>()
+}
+
+/// A layer with no activation takes the stored one's, as it takes its other options.
+fn check_fit(stored: (&[usize], LayerOptions), own: (&[usize], LayerOptions)) -> Result<()> {
+    let (found, wanted) = (stored.0, own.0);
+    if found != wanted {
+        bail!(
+            Shape,
+            OP,
+            "the stored layer has shape {found:?}, not {wanted:?}"
+        );
+    }
+    let (found, wanted) = (stored.1.activation, own.1.activation);
+    if found != wanted && wanted != Activation::None {
+        bail!(
+            Shape,
+            OP,
+            "the stored layer has activation {found:?}, not {wanted:?}"
+        );
+    }
+    Ok(())
 }
 
 impl Storable for QLinear {
@@ -35,7 +58,12 @@ impl Storable for QLinear {
 
     fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
         let mut stored = file.linear(cx, name)?;
-        stored.folded_norm = self.folded_norm;
+        check_fit(
+            (&stored.shape(), stored.options()),
+            (&self.shape(), self.options()),
+        )?;
+        // Earlier releases did not store this.
+        stored.folded_norm |= self.folded_norm;
         Ok(stored)
     }
 }
@@ -50,13 +78,18 @@ impl Storable for QConv2d {
     }
 
     fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
-        file.conv2d(cx, name)
+        let stored = file.conv2d(cx, name)?;
+        check_fit(
+            (&stored.shape(), stored.options()),
+            (&self.shape(), self.options()),
+        )?;
+        Ok(stored)
     }
 }
 
 impl Storable for LayerNorm {
     fn tensor_bytes(&self) -> usize {
-        self.parameters().weight.len() * size_of::<[f32; 2]>()
+        self.size_in_bytes()
     }
 
     fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
@@ -78,7 +111,12 @@ impl Storable for QConv1d {
     }
 
     fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
-        file.conv1d(cx, name)
+        let stored = file.conv1d(cx, name)?;
+        check_fit(
+            (&stored.0.shape(), stored.options()),
+            (&self.0.shape(), self.options()),
+        )?;
+        Ok(stored)
     }
 }
 
@@ -111,6 +149,11 @@ impl Storable for QEmbedding {
     }
 
     fn replaced_from(&self, _: &Context, file: &ModelFile, name: &str) -> Result<Self> {
-        file.embedding(name)
+        let (stored, options) = (file.embedding(name)?, LayerOptions::new());
+        check_fit(
+            (stored.weights().shape(), options),
+            (self.weights().shape(), options),
+        )?;
+        Ok(stored)
     }
 }

@@ -4,8 +4,8 @@ use super::recipe::{Outliers, Recipe, Rounding};
 use super::spec::{Kind, OP, Parameters, Spec};
 use super::table::Table;
 use super::watch::Seen;
+use crate::activation::Activation;
 use crate::array::Array;
-use crate::calibrate::Calibrator;
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::file::ModelFile;
@@ -22,23 +22,49 @@ pub enum Kernel {
     /// For [`Kind::Linear`].
     Linear(QLinear),
     /// For [`Kind::Conv`].
-    Conv(QConv2d),
+    Conv {
+        /// The convolution, with the ranges that calibration gave it.
+        conv: QConv2d,
+        /// Whether `forward_join` adds the shortcut before it rounds. Without that the block's own
+        /// result becomes codes first, as it must if it has an activation.
+        adds_shortcut: bool,
+    },
     /// For [`Kind::Norm`].
     Norm(LayerNorm),
     /// For [`Kind::RmsNorm`].
     RmsNorm(RmsNorm),
     /// For [`Kind::Embedding`].
     Embedding(Table),
-    /// For [`Kind::Join`]: the parameters of the result.
-    Join(QParams),
+    /// For [`Kind::Join`]: the parameters of the result, if the samples gave it a range.
+    Join(Option<QParams>),
     /// For [`Kind::Nameless`].
     Nameless,
 }
 
 impl Kernel {
-    /// That of a join, if calibration found parameters for it.
+    /// That of a join, if calibration saw that its result can be codes.
     pub(super) fn join(recipe: Recipe, seen: &Seen) -> Result<Option<Self>> {
-        Ok(widened(&seen.output, recipe)?.map(Self::Join))
+        let params = seen.output_params(recipe)?;
+        Ok(seen.gives_codes.then_some(Self::Join(params)))
+    }
+
+    pub(super) fn adds_shortcut(&self) -> bool {
+        matches!(
+            self,
+            Self::Conv {
+                adds_shortcut: true,
+                ..
+            }
+        )
+    }
+
+    /// The same linear layer, with another activation.
+    pub fn with_activation(self, activation: Activation) -> Result<Self> {
+        let Self::Linear(layer) = self else {
+            unreachable!("only a linear layer changes its activation");
+        };
+        let options = layer.options().with_activation(activation);
+        layer.with_options(options).map(Self::Linear)
     }
 
     /// That of a layer with weights.
@@ -51,8 +77,8 @@ impl Kernel {
     ) -> Result<Self> {
         let options = LayerOptions {
             activation: spec.activation,
-            input: widened(&seen.input, recipe)?,
-            output: widened(&seen.output, recipe)?,
+            input: seen.input_params(recipe)?,
+            output: seen.output_params(recipe)?,
         };
         floats.with_folded(cx, |weight, bias| match &spec.kind {
             Kind::Linear | Kind::Embedding => {
@@ -76,9 +102,10 @@ impl Kernel {
                 };
                 let (window, weight) = (window.clone()?, with_one_row(weight)?);
                 let weights = QWeights::from_float_by(cx, &weight, bias, method)?;
-                QConv2d::new(cx, &weights, window)?
-                    .with_options(options)
-                    .map(Self::Conv)
+                Ok(Self::Conv {
+                    conv: QConv2d::new(cx, &weights, window)?.with_options(options)?,
+                    adds_shortcut: seen.adds_shortcut,
+                })
             }
             &Kind::Norm(epsilon) => {
                 LayerNorm::new(cx, weight, bias.map(View::from).as_ref(), epsilon).map(Self::Norm)
@@ -94,12 +121,16 @@ impl Kernel {
         file: &mut ModelFile,
         name: &str,
         spec: &Spec,
+        adds_shortcut: bool,
     ) -> Result<Option<Self>> {
         let part = |part: &str| format!("{name}.{part}");
         let (whole, weight) = (file.contains(name), file.contains(&part("weight")));
         let kernel = match spec.kind {
             Kind::Linear if whole => Self::Linear(file.linear(cx, name)?),
-            Kind::Conv(_) if whole => Self::Conv(file.conv2d(cx, name)?),
+            Kind::Conv(_) if whole => Self::Conv {
+                conv: file.conv2d(cx, name)?,
+                adds_shortcut: adds_shortcut && spec.activation == Activation::None,
+            },
             Kind::Norm(_) if file.contains(&part("epsilon")) => {
                 Self::Norm(file.layer_norm(cx, name)?)
             }
@@ -115,7 +146,7 @@ impl Kernel {
                 file.remove(name);
                 return Ok(None);
             }
-            Kind::Join if whole => Self::Join(file.params(name)?),
+            Kind::Join if whole => Self::Join(Some(file.params(name)?)),
             _ if weight && !spec.shape.is_empty() => return Ok(None),
             _ => bail!(Format, OP, "the file has no layer `{name}`"),
         };
@@ -154,7 +185,7 @@ impl Kernel {
                 same!("shape", &layer.shape()[..], &spec.shape[..]);
                 same!("activation", layer.options().activation, spec.activation);
             }
-            (Self::Conv(layer), Kind::Conv(window)) => {
+            (Self::Conv { conv: layer, .. }, Kind::Conv(window)) => {
                 same!("shape", layer.shape().to_vec(), spec.kernel_shape());
                 same!("activation", layer.options().activation, spec.activation);
                 same!("window", layer.conv_options(), window.clone()?);
@@ -193,7 +224,7 @@ impl Kernel {
             (Self::Embedding(table), _) => {
                 Self::Linear(table.output(cx)?.clone()).floats(cx, spec, x, residual)
             }
-            (Self::Conv(layer), None) => {
+            (Self::Conv { conv: layer, .. }, None) => {
                 let rank = spec.shape.len();
                 if x.shape().len() != rank {
                     bail!(
@@ -224,7 +255,7 @@ impl Kernel {
     pub fn to_floats(&self, cx: &Context) -> Result<(Vec<f32>, Vec<f32>)> {
         let weights = match self {
             Self::Linear(layer) => layer.try_to_weights()?,
-            Self::Conv(layer) => layer.try_to_weights()?,
+            Self::Conv { conv: layer, .. } => layer.try_to_weights()?,
             Self::Norm(norm) => {
                 let stored = norm.parameters();
                 return Ok((stored.weight.clone(), stored.bias.clone()));
@@ -240,7 +271,7 @@ impl Kernel {
     pub(super) fn bytes(&self) -> usize {
         match self {
             Self::Linear(layer) => layer.size_in_bytes(),
-            Self::Conv(layer) => layer.size_in_bytes(),
+            Self::Conv { conv: layer, .. } => layer.size_in_bytes(),
             Self::Norm(norm) => norm.size_in_bytes(),
             Self::RmsNorm(norm) => norm.size_in_bytes(),
             Self::Embedding(table) => table.bytes(),
@@ -249,11 +280,12 @@ impl Kernel {
     }
 }
 
-impl Storable for Kernel {
-    fn tensor_bytes(&self) -> usize {
+impl Kernel {
+    /// The bytes of its weights, scales and bias in a file.
+    pub(super) fn tensor_bytes(&self) -> usize {
         match self {
             Self::Linear(layer) => layer.tensor_bytes(),
-            Self::Conv(layer) => layer.tensor_bytes(),
+            Self::Conv { conv: layer, .. } => layer.tensor_bytes(),
             Self::Norm(norm) => norm.tensor_bytes(),
             Self::RmsNorm(norm) => norm.tensor_bytes(),
             Self::Embedding(table) => table.rows.tensor_bytes(),
@@ -261,28 +293,18 @@ impl Storable for Kernel {
         }
     }
 
-    fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
+    pub(super) fn insert_into(&self, file: &mut ModelFile, name: &str) -> Result<()> {
         match self {
             Self::Linear(layer) => layer.insert_into(file, name),
-            Self::Conv(layer) => layer.insert_into(file, name),
+            Self::Conv { conv: layer, .. } => layer.insert_into(file, name),
             Self::Norm(norm) => norm.insert_into(file, name),
             Self::RmsNorm(norm) => norm.insert_into(file, name),
             Self::Embedding(table) => table.rows.insert_into(file, name),
-            Self::Join(params) => file.insert_params(name, *params),
+            Self::Join(Some(params)) => file.insert_params(name, *params),
+            // A join in float leaves a mark, so that one which is missing is an error.
+            Self::Join(None) => file.insert_tensor(name, &View::new(&[], &[0])?),
             Self::Nameless => Ok(()),
         }
-    }
-
-    fn replaced_from(&self, cx: &Context, file: &ModelFile, name: &str) -> Result<Self> {
-        Ok(match self {
-            Self::Linear(layer) => Self::Linear(layer.replaced_from(cx, file, name)?),
-            Self::Conv(layer) => Self::Conv(layer.replaced_from(cx, file, name)?),
-            Self::Norm(norm) => Self::Norm(norm.replaced_from(cx, file, name)?),
-            Self::RmsNorm(norm) => Self::RmsNorm(norm.replaced_from(cx, file, name)?),
-            Self::Embedding(_) => Self::Embedding(file.embedding(name)?.into()),
-            Self::Join(_) => Self::Join(file.params(name)?),
-            Self::Nameless => Self::Nameless,
-        })
     }
 }
 
@@ -295,15 +317,6 @@ fn check_bias(name: &str, spec: &Spec, bias: &[f32]) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// The parameters of what `calibrator` saw, with headroom, unless it saw nothing.
-fn widened(calibrator: &Calibrator, recipe: Recipe) -> Result<Option<QParams>> {
-    let widen = |seen: QParams| {
-        let scale = (seen.scale() * recipe.headroom).max(f32::MIN_POSITIVE);
-        QParams::u8(scale, seen.zero_point())
-    };
-    calibrator.params().ok().map(widen).transpose()
 }
 
 /// `[a, b, len]` as `[a, b, 1, len]`. Any other rank stays.

@@ -2,21 +2,26 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::identity::{Origin, Sketch};
 use super::kernel::Kernel;
-use super::spec::{Kind, Spec};
-use super::watch::Watch;
+use super::meter::Meter;
+use super::spec::{Builtin, Kind, OP, Spec};
+use super::tensors::{FloatType, Outcome, Tensors};
+use super::watch::{Watch, lock};
 use crate::array::Array;
 use crate::context::Context;
 use crate::element::Index;
 use crate::error::{Error, Result};
+use crate::to_vec::to_vec;
 use crate::view::View;
 
 /// What a drop-in layer shares with the steps that change it. `F` is the framework's own layer.
 pub struct Layer<F> {
     spec: Spec,
     name: OnceLock<String>,
+    origin: Mutex<Origin>,
     /// A call keeps the state that it started with, and holds no lock.
     state: RwLock<Arc<State<F>>>,
 }
@@ -28,29 +33,93 @@ pub struct State<F> {
     pub float: Option<F>,
     /// Present once it is quantized, and on trial.
     pub kernel: Option<Kernel>,
+    /// Why it must not run: a load has failed that could return no error.
+    pub fault: Option<Error>,
+    /// That of the floats which are gone.
+    dtype: FloatType,
     /// Present while samples calibrate it.
     pub(super) watch: Option<Arc<Watch>>,
-    /// Present while a report times it.
-    pub(super) clock: Option<Arc<Mutex<Duration>>>,
+    /// Present while a report measures it.
+    pub(super) meter: Option<Arc<Mutex<Meter>>>,
 }
 
-impl<F> State<F> {
-    /// One that nothing observes.
-    pub fn new(float: Option<F>, kernel: Option<Kernel>) -> Self {
+impl<F: Builtin> State<F> {
+    /// That of a layer in float, which has none of its own if it has no weights.
+    pub fn in_float(float: Option<F>) -> Self {
         Self {
             float,
-            kernel,
+            kernel: None,
+            fault: None,
+            dtype: FloatType::F32,
             watch: None,
-            clock: None,
+            meter: None,
         }
     }
+
+    /// That of a layer whose floats were of `dtype`.
+    pub fn quantized(kernel: Kernel, dtype: FloatType) -> Self {
+        Self {
+            kernel: Some(kernel),
+            dtype,
+            ..Self::in_float(None)
+        }
+    }
+
+    /// The type of the layer's floats, and so of what a table or a block gives.
+    pub fn dtype(&self) -> FloatType {
+        self.float.as_ref().map_or(self.dtype, F::dtype)
+    }
+
+    /// Whether a report is comparing its two forms.
+    pub(super) fn is_compared(&self) -> bool {
+        self.meter.as_ref().is_some_and(|meter| lock(meter).compare)
+    }
+
+    /// Runs `x` through the `float` form or the `kernel`, or through both for a report. `values`
+    /// reads a result.
+    pub fn choose<X: Clone, R, E>(
+        &self,
+        x: X,
+        float: impl FnOnce(&F, X) -> Result<R, E>,
+        kernel: impl FnOnce(X) -> Result<R, E>,
+        values: impl Fn(&R) -> Result<Vec<f32>, E>,
+    ) -> Result<R, E> {
+        match (&self.kernel, &self.float, &self.meter) {
+            (None, Some(builtin), _) => float(builtin, x),
+            (_, Some(builtin), Some(meter)) if self.is_compared() => {
+                let (exact, start) = (float(builtin, x.clone())?, Instant::now());
+                let (rounded, time) = (kernel(x)?, start.elapsed());
+                let (rounded, reference) = (values(&rounded)?, values(&exact)?);
+                let mut meter = lock(meter);
+                meter.kernel_time += time;
+                meter.outputs += reference.len();
+                meter.squares.add(&rounded, &reference);
+                Ok(exact)
+            }
+            _ => kernel(x),
+        }
+    }
+}
+
+/// The values of `tensors`, one after another.
+pub fn values<T: Tensors>(tensors: &[T::Floats]) -> Outcome<Vec<f32>, T> {
+    let read = |x| T::read(x, |cx, x| to_vec(cx, OP, x));
+    Ok(tensors
+        .iter()
+        .map(read)
+        .collect::<Outcome<Vec<_>, T>>()?
+        .concat())
 }
 
 impl<F> Layer<F> {
     /// A layer with no name yet.
     pub fn new(spec: Spec, state: State<F>) -> Arc<Self> {
-        let (name, state) = (OnceLock::new(), RwLock::new(Arc::new(state)));
-        Arc::new(Self { spec, name, state })
+        Arc::new(Self {
+            spec,
+            name: OnceLock::new(),
+            origin: Mutex::default(),
+            state: RwLock::new(Arc::new(state)),
+        })
     }
 
     /// One that starts as this one is now, and that no step knows.
@@ -58,8 +127,19 @@ impl<F> Layer<F> {
         Arc::new(Self {
             spec: self.spec.clone(),
             name: self.name.clone(),
+            origin: Mutex::new(self.origin()),
             state: RwLock::new(self.state()),
         })
+    }
+
+    /// Where its weights came from.
+    pub fn origin(&self) -> Origin {
+        lock(&self.origin).clone()
+    }
+
+    /// Says where its weights came from.
+    pub fn set_origin(&self, origin: Origin) {
+        *lock(&self.origin) = origin;
     }
 
     /// What it is.
@@ -80,16 +160,47 @@ impl<F> Layer<F> {
         *self.state.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(state);
     }
 
-    /// Runs one call of the layer, which a report may time.
-    pub fn call<R>(&self, call: impl FnOnce(&Arc<State<F>>) -> R) -> R {
+    /// Runs one call of the layer, which calibration or a report may count.
+    pub fn call<R, E: From<Error>>(
+        &self,
+        call: impl FnOnce(&Arc<State<F>>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let state = self.state();
-        let Some(clock) = &state.clock else {
+        if let Some(fault) = &state.fault {
+            return Err(self.about(fault.clone()).into());
+        }
+        if let Some(watch) = &state.watch {
+            lock(&watch.sample).reached = true;
+        }
+        let Some(meter) = &state.meter else {
             return call(&state);
         };
         let start = Instant::now();
         let result = call(&state);
-        *clock.lock().unwrap_or_else(PoisonError::into_inner) += start.elapsed();
+        let mut meter = lock(meter);
+        meter.time += start.elapsed();
+        meter.calls += 1;
         result
+    }
+
+    /// One call of a linear layer, a convolution or a norm, which gives `N` tensors.
+    pub fn forward<T: Tensors, const N: usize>(
+        &self,
+        x: T::Floats,
+        float: impl FnOnce(&F, T::Floats) -> Outcome<[T::Floats; N], T>,
+        kernel: impl FnOnce(&State<F>, T::Floats) -> Outcome<[T::Floats; N], T>,
+    ) -> Outcome<[T::Floats; N], T>
+    where
+        F: Builtin,
+    {
+        self.call(|state| {
+            if let Some(watch) = &state.watch {
+                let is_linear = matches!(self.spec.kind, Kind::Linear | Kind::Embedding);
+                let depth = self.spec.shape.get(1).copied().filter(|_| is_linear);
+                T::read(&x, |cx, x| watch.observe_tensor(cx, x, depth))?;
+            }
+            state.choose(x, float, |x| kernel(state, x), |y| values::<T>(y))
+        })
     }
 
     /// Runs a linear layer, a convolution or a norm on the kernel that `state` has.
@@ -107,11 +218,7 @@ impl<F> Layer<F> {
         residual: Option<&View<f32>>,
     ) -> Result<Array<f32>> {
         let kernel = state.kernel.as_ref().expect("the caller has looked");
-        let y = (kernel.floats(cx, &self.spec, x, residual)).map_err(|cause| self.about(cause))?;
-        if let (Some(watch), Kind::Linear | Kind::Embedding) = (&state.watch, &self.spec.kind) {
-            watch.observe_rows(cx, x, self.spec.shape[1])?;
-        }
-        Ok(y)
+        (kernel.floats(cx, &self.spec, x, residual)).map_err(|cause| self.about(cause))
     }
 
     /// Looks up `ids` in the table that is the kernel of `state`.
@@ -136,12 +243,25 @@ impl<F> Layer<F> {
             .map_err(|cause| self.about(cause))
     }
 
+    /// Its origin, with the sketch of its floats as they are now: training may have changed them.
+    pub(super) fn current_origin(&self) -> Result<Origin>
+    where
+        F: Builtin,
+    {
+        let mut origin = self.origin();
+        if let (Some(sketch), Some(float)) = (&mut origin.sketch, &self.state().float) {
+            *sketch = float.read(|_, floats| Ok(Sketch::new(floats)))?;
+        }
+        Ok(origin)
+    }
+
     /// The first name that it is given stays.
     pub(super) fn set_name(&self, name: &str) {
         self.name.get_or_init(|| name.to_owned());
     }
 
-    pub(super) fn about(&self, cause: Error) -> Error {
+    /// `cause`, with the layer's name.
+    pub fn about(&self, cause: Error) -> Error {
         match self.name.get() {
             Some(name) => cause.about(format_args!("layer `{name}`")),
             None => cause,

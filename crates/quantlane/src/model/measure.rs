@@ -1,88 +1,128 @@
-//! Measuring what quantizing does to a model's output.
+//! Measuring what quantizing does to a model.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::time::Duration;
 
+use super::bench::{Bench, Pass, Run};
 use super::budget::choose;
 use super::kernel::Kernel;
+use super::layer::State;
 use super::progress::Step;
-use super::report::{LayerReport, Report};
+use super::report::{FloatReason, FloatTensor, LayerReport, Report};
+use super::save::Borrower;
 use super::spec::{Builtin, OP};
-use super::steps::{Member, Steps, Trial, check_samples};
+use super::steps::{Member, Steps, Trial, check_reached, check_samples, floats};
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::view::View;
+
+/// About the thousands of multiplications that go into measuring layers one at a time: a second or so in float.
+/// It is not a time, so that a report is the same on every run.
+const WORK: usize = 50_000_000;
+/// However large or small the model is, so many layers are measured.
+const MEASURED: std::ops::RangeInclusive<usize> = 3..=64;
+
+/// A layer that has a row in the report.
+struct Row {
+    member: usize,
+    /// The error of its own output.
+    local: f64,
+    /// The error of the model's, once that is measured.
+    error: Option<f64>,
+}
 
 impl<F: Builtin> Steps<F> {
-    /// Measures each layer. `run` gives the model's output for each of `0..samples`. With a
-    /// `budget`, it then leaves layers in float until the whole model's error is within that.
+    /// Measures the model. `run` gives its output for each of `0..samples`. With a `budget`, it then
+    /// leaves layers in float until the whole model's error is within that.
     pub fn report<E: From<Error>>(
         &mut self,
         samples: usize,
-        run: &mut dyn FnMut(usize) -> Result<Vec<f32>, E>,
+        run: Run<E>,
         budget: Option<f64>,
     ) -> Result<Report, E> {
         self.check_float()?;
         check_samples(samples)?;
         budget.map_or(Ok(()), check_budget)?;
         let mut kernels = self.kernels(Member::final_kernel)?;
-        let mut rows = Vec::new();
+        let mut products = Vec::new();
         for (i, member) in self.members.iter().enumerate() {
             if member.layer.spec().is_product() {
-                if member.keep_float {
+                if member.kept.is_some() {
                     // It may be left in float because it has no other form.
                     kernels[i] = member.final_kernel().ok().flatten();
                 }
-                rows.extend(kernels[i].as_ref().map(|kernel| (i, kernel.bytes())));
+                products.extend(kernels[i].is_some().then_some(i));
             }
         }
 
-        let mut advance = self.listener.start(Step::Report, Some(rows.len() + 2));
-        let trial = Trial::new(&self.members);
-        let mut bench = Bench {
-            trial,
-            layers: kernels.len(),
-            samples,
-            run,
-            reference: Vec::new(),
+        // The first pass ranks the layers. It also starts threads and touches new memory.
+        self.listener.tell(Step::Report, 0, None);
+        let floats = floats(&self.members);
+        let mut bench = Bench::new(Trial::new(&self.members), samples, run);
+        let is_product = |i: usize| self.members[i].layer.spec().is_product();
+        let first = bench.pass(true, |i, state| {
+            state.kernel = kernels[i].clone().filter(|_| is_product(i))
+        })?;
+        check_reached(first.meters.iter().any(|meter| meter.calls > 0))?;
+        let row = |&member: &usize| Row {
+            member,
+            local: first.meters[member].squares.error(),
+            error: (first.meters[member].calls == 0).then_some(0.0),
         };
-        // The first call starts threads and touches new memory.
-        (bench.run)(0)?;
-        let float = bench.pass(|_| None)?;
+        let mut rows = Vec::from_iter(products.iter().map(row));
+        let mut ranked = Vec::from_iter((0..rows.len()).filter(|&i| rows[i].error.is_none()));
+        ranked.sort_by(|&a, &b| rows[b].local.total_cmp(&rows[a].local));
+        let work = products.iter().map(|&i| {
+            let depth: usize = self.members[i].layer.spec().shape.iter().skip(1).product();
+            first.meters[i].outputs.saturating_mul(depth) / 1000
+        });
+        let count = WORK / work.fold(1, usize::saturating_add);
+        let (worst, rest) = ranked.split_at(
+            count
+                .clamp(*MEASURED.start(), *MEASURED.end())
+                .min(ranked.len()),
+        );
+
+        let mut advance = self.listener.resume(Step::Report, 1, Some(worst.len() + 3));
+        let float = bench.pass(false, |_, _| {})?;
         advance();
-        let mut layers = Vec::new();
-        for &(i, int8_bytes) in &rows {
-            let alone = bench.pass(|j| kernels[j].clone().filter(|_| j == i))?;
-            let member = &self.members[i];
-            layers.push(LayerReport {
-                name: member.name.clone(),
-                error: alone.error,
-                kept_float: member.keep_float,
-                float_bytes: member.layer.spec().float_bytes(),
-                int8_bytes,
-                float_time: float.times[i],
-                int8_time: alone.times[i],
-            });
+        let alone = |bench: &mut Bench<F, E>, row: &mut Row| {
+            let only = |i: usize, state: &mut State<F>| {
+                state.kernel = kernels[i].clone().filter(|_| i == row.member)
+            };
+            row.error = Some(bench.pass(false, only)?.error);
+            Ok::<_, E>(())
+        };
+        for &i in worst {
+            alone(&mut bench, &mut rows[i])?;
             advance();
         }
-
         // The whole model, with some more layers left in float.
-        let mut without = |kept: &[usize]| {
+        let states = |kept: &[usize]| {
             let mut kernels = kernels.clone();
             for (i, member) in self.members.iter().enumerate() {
-                kernels[i].take_if(|_| member.keep_float || kept.contains(&i));
+                kernels[i].take_if(|_| member.kept.is_some() || kept.contains(&i));
             }
-            self.settle_nameless(&mut kernels);
-            bench.pass(|i| kernels[i].clone())
+            self.final_states(&floats, kernels)
         };
-        let (mut whole, mut kept) = (without(&[])?, Vec::new());
+        let without = |bench: &mut Bench<F, E>, kept: &[usize]| {
+            let states = states(kept)?;
+            bench.pass(false, |i, state| *state = states[i].clone())
+        };
+        let (mut whole, mut kept) = (without(&mut bench, &[])?, Vec::new());
         advance();
+
         if let Some(budget) = budget.filter(|&budget| whole.error > budget) {
-            let mut ranked =
-                Vec::from_iter(rows.iter().zip(&layers).filter(|(_, row)| !row.kept_float));
-            ranked.sort_by(|(_, a), (_, b)| b.error.total_cmp(&a.error));
-            let ranked = Vec::from_iter(ranked.into_iter().map(|(&(i, _), _)| i));
             let mut advance = self.listener.start(Step::Choose, None);
-            let chosen = choose(&ranked, |kept| {
-                let pass = without(kept)?;
+            for &i in rest {
+                alone(&mut bench, &mut rows[i])?;
+                advance();
+            }
+            let mut free = Vec::from_iter(ranked.iter().map(|&i| &rows[i]));
+            free.retain(|row| self.members[row.member].kept.is_none());
+            free.sort_by(|a, b| b.error.unwrap_or(0.0).total_cmp(&a.error.unwrap_or(0.0)));
+            let chosen = choose(&Vec::from_iter(free.iter().map(|row| row.member)), |kept| {
+                let pass = without(&mut bench, kept)?;
                 advance();
                 Ok::<_, E>(Some(pass).filter(|pass| pass.error <= budget))
             })?;
@@ -92,16 +132,122 @@ impl<F: Builtin> Steps<F> {
                 error(ErrorKind::Argument, OP, why)
             })?;
         }
+
+        let last = states(&kept)?;
+        bench.trial.set(|i, state| *state = last[i].clone());
+        let report = self.tabulate(&rows, &kernels, [&first, &float, &whole], &kept)?;
         drop(bench);
-        for (&(i, _), row) in rows.iter().zip(&mut layers) {
-            row.kept_float |= kept.contains(&i);
-            self.members[i].keep_float = row.kept_float;
+        for i in kept {
+            self.members[i].kept = Some(FloatReason::Budget);
         }
+        Ok(report)
+    }
+
+    /// The report of a model whose layers are as quantizing would leave them. `chosen` are those that
+    /// a budget has left in float.
+    fn tabulate(
+        &self,
+        rows: &[Row],
+        kernels: &[Option<Kernel>],
+        [first, float, whole]: [&Pass; 3],
+        chosen: &[usize],
+    ) -> Result<Report> {
+        // The sizes are those of the file itself, so that they cannot disagree with it.
+        let zeros = |i: usize, _: &str, borrower: Borrower| {
+            let shape = &self.loose[i].shape;
+            borrower(&View::strided(&[0.0], 0, shape, &vec![0; shape.len()])?)
+        };
+        let (file, entries) = self.write(zeros, || ())?;
+        let kept = |i: usize| {
+            self.members[i]
+                .kept
+                .or(chosen.contains(&i).then_some(FloatReason::Budget))
+        };
+        let tensor = |name: String, reason| {
+            Some(FloatTensor {
+                bytes: file.entry_len(&name)?,
+                name,
+                reason,
+            })
+        };
+        let (mut floats, loose_entries) = (
+            Vec::new(),
+            HashSet::<_>::from_iter(entries.iter().flatten()),
+        );
+        for (i, Member { name, layer, .. }) in self.members.iter().enumerate() {
+            let reason = match layer.spec() {
+                spec if spec.is_product() => kept(i),
+                spec => (!spec.shape.is_empty()).then_some(FloatReason::Norm),
+            };
+            let parts = ["weight", "bias"].map(|part| format!("{name}.{part}"));
+            let own = parts
+                .into_iter()
+                .filter(|part| !loose_entries.contains(part));
+            floats.extend(
+                reason
+                    .into_iter()
+                    .flat_map(|reason| own.clone().filter_map(move |part| tensor(part, reason))),
+            );
+        }
+        for (loose, entry) in self.loose.iter().zip(&entries) {
+            let reason = loose
+                .copy_of
+                .as_ref()
+                .map_or(FloatReason::Foreign, |_| FloatReason::Read);
+            floats.extend(entry.clone().and_then(|entry| tensor(entry, reason)));
+        }
+
+        floats.sort_by_key(|tensor| Reverse(tensor.bytes));
+
+        // What the measured layers pass on of their own error stands for the others too.
+        let finite = rows.iter().filter_map(|row| Some((row.error?, row.local)));
+        let finite = finite.filter(|(error, local)| (error + local).is_finite());
+        let (errors, locals) = finite.fold((0.0, f64::MIN_POSITIVE), |sums, row| {
+            (sums.0 + row.0, sums.1 + row.1)
+        });
+        let layers = Vec::from_iter(rows.iter().map(
+            |&Row {
+                 member: i,
+                 local,
+                 error,
+             }| {
+                let (Member { name, layer, .. }, kept_float) =
+                    (&self.members[i], kept(i).is_some());
+                LayerReport {
+                    name: name.clone(),
+                    error: error.unwrap_or(local * errors / locals),
+                    estimated: error.is_none(),
+                    calls: first.meters[i].calls,
+                    kept_float,
+                    float_bytes: layer.spec().float_bytes(),
+                    int8_bytes: kernels[i].as_ref().map_or(0, Kernel::bytes),
+                    file_bytes: file.entry_len(name).filter(|_| !kept_float).unwrap_or(0),
+                    float_time: float.meters[i].time,
+                    int8_time: if kept_float {
+                        first.meters[i].kernel_time
+                    } else {
+                        whole.meters[i].time
+                    },
+                }
+            },
+        ));
+        let listed = layers
+            .iter()
+            .map(|row| row.file_bytes)
+            .chain(floats.iter().map(|tensor| tensor.bytes));
+        let (file_bytes, inside) = (
+            file.saved_len()?,
+            whole.meters.iter().map(|meter| meter.time),
+        );
         Ok(Report {
-            layers,
             error: whole.error,
             float_time: float.time,
             int8_time: whole.time,
+            outside_time: whole.time.saturating_sub(inside.sum::<Duration>()),
+            file_bytes,
+            header_bytes: file_bytes - listed.sum::<usize>(),
+            layers,
+            floats,
         })
     }
 }
@@ -115,85 +261,4 @@ fn check_budget(budget: f64) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Runs the samples through a model, again and again.
-struct Bench<'a, F: Builtin, E> {
-    trial: Trial<'a, F>,
-    layers: usize,
-    samples: usize,
-    run: &'a mut dyn FnMut(usize) -> Result<Vec<f32>, E>,
-    /// The outputs of the first pass.
-    reference: Vec<Vec<f32>>,
-}
-
-struct Pass {
-    error: f64,
-    time: Duration,
-    /// That of each layer.
-    times: Vec<Duration>,
-}
-
-impl<F: Builtin, E: From<Error>> Bench<'_, F, E> {
-    fn pass(&mut self, kernel: impl Fn(usize) -> Option<Kernel>) -> Result<Pass, E> {
-        let clocks = Vec::from_iter((0..self.layers).map(|_| Arc::<Mutex<Duration>>::default()));
-        self.trial
-            .set(|i, state| (state.kernel, state.clock) = (kernel(i), Some(clocks[i].clone())));
-        let (mut time, mut squares) = (Duration::ZERO, Squares::default());
-        for sample in 0..self.samples {
-            let start = Instant::now();
-            let output = (self.run)(sample)?;
-            time += start.elapsed();
-            match self.reference.get(sample) {
-                Some(reference) => squares.add(sample, &output, reference)?,
-                None => self.reference.push(output),
-            }
-        }
-        let read = |clock: &Arc<Mutex<_>>| *clock.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Pass {
-            error: squares.error(),
-            time,
-            times: clocks.iter().map(read).collect(),
-        })
-    }
-}
-
-#[derive(Default)]
-struct Squares {
-    change: f64,
-    reference: f64,
-}
-
-impl Squares {
-    fn add(&mut self, sample: usize, output: &[f32], reference: &[f32]) -> Result<()> {
-        if output.len() != reference.len() {
-            let (found, wanted) = (output.len(), reference.len());
-            bail!(
-                Shape,
-                OP,
-                "sample {sample} gives {wanted} values in float, but {found} in int8"
-            );
-        }
-        for (&y, &wanted) in output.iter().zip(reference) {
-            if wanted.is_nan() {
-                bail!(Argument, OP, "sample {sample} gives NaN in float");
-            }
-            // An infinity that both have, such as a masked logit, counts for nothing.
-            if wanted.is_finite() || y != wanted {
-                let (y, wanted) = (f64::from(y), f64::from(wanted));
-                self.change += (y - wanted) * (y - wanted);
-                self.reference += wanted * wanted;
-            }
-        }
-        Ok(())
-    }
-
-    /// Never NaN, so that errors can be ranked and held against a budget.
-    fn error(&self) -> f64 {
-        match (self.change / self.reference).sqrt() {
-            _ if self.change == 0.0 => 0.0,
-            error if error.is_nan() => f64::INFINITY,
-            error => error,
-        }
-    }
 }

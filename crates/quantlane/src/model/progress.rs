@@ -10,7 +10,8 @@ pub enum Step {
     Calibrate,
     /// Making int8 layers. It counts them. Calibrating and measuring start with this step too.
     Quantize,
-    /// Measuring each layer's error. It counts passes over the samples.
+    /// Measuring each layer's error. It counts passes over the samples, and knows their total after
+    /// the first.
     Report,
     /// Choosing the layers to leave in float. It counts passes, and cannot know their total.
     Choose,
@@ -44,7 +45,17 @@ impl Listener {
 
     /// Starts `step`, and gives a function to call after each piece.
     pub(super) fn start(&self, step: Step, total: Option<usize>) -> impl FnMut() + use<> {
-        let (listener, mut done) = (self.clone(), 0);
+        self.resume(step, 0, total)
+    }
+
+    /// [`start`](Self::start), with some pieces `done`.
+    pub(super) fn resume(
+        &self,
+        step: Step,
+        mut done: usize,
+        total: Option<usize>,
+    ) -> impl FnMut() + use<> {
+        let listener = self.clone();
         listener.tell(step, done, total);
         move || {
             done += 1;

@@ -1,9 +1,10 @@
 //! What a layer is, and what the kernel crate needs of a framework's own layer.
 
+use super::tensors::FloatType;
 use crate::activation::Activation;
 use crate::buffer::zeroed;
 use crate::context::Context;
-use crate::conv::window::Conv2dOptions;
+use crate::conv::window::{Conv2dOptions, Slide};
 use crate::error::{Result, bail};
 use crate::layers::BatchNorm;
 use crate::to_vec::to_vec;
@@ -18,6 +19,8 @@ pub struct Spec {
     pub kind: Kind,
     /// The shape of its weights, with the outputs first. It is empty if there are none.
     pub shape: Vec<usize>,
+    /// The outputs of each part, if it is several linear layers in one.
+    pub parts: Vec<usize>,
     /// Whether it has a bias, once any batch norm is folded in.
     pub bias: bool,
     /// What follows it.
@@ -44,14 +47,20 @@ pub enum Kind {
 }
 
 impl Spec {
-    /// That of attention, or of a gate.
-    pub fn nameless() -> Self {
+    /// That of a layer with no parts and no activation.
+    pub fn new(kind: Kind, shape: &[usize], bias: bool) -> Self {
         Self {
-            kind: Kind::Nameless,
-            shape: Vec::new(),
-            bias: false,
+            kind,
+            shape: shape.to_vec(),
+            parts: Vec::new(),
+            bias,
             activation: Activation::None,
         }
+    }
+
+    /// That of attention, or of a gate.
+    pub fn nameless() -> Self {
+        Self::new(Kind::Nameless, &[], false)
     }
 
     /// That of a join, unless no sum of codes has that `activation`.
@@ -77,20 +86,69 @@ impl Spec {
 
     /// The shape of its kernel's weights: a convolution in one dimension has one row.
     pub(super) fn kernel_shape(&self) -> Vec<usize> {
-        match self.shape[..] {
-            [outputs, inputs, len] => vec![outputs, inputs, 1, len],
-            _ => self.shape.clone(),
-        }
+        with_one_row(&self.shape)
     }
 
-    /// The memory that its parameters take in f32.
-    pub(super) fn float_bytes(&self) -> usize {
+    /// The number of its weights and biases.
+    pub fn num_params(&self) -> usize {
         let Some(&outputs) = self.shape.first() else {
             return 0;
         };
-        let values = self.shape.iter().product::<usize>() + usize::from(self.bias) * outputs;
-        values * size_of::<f32>()
+        self.shape.iter().product::<usize>() + usize::from(self.bias) * outputs
     }
+
+    /// The memory that they take in f32.
+    pub(super) fn float_bytes(&self) -> usize {
+        self.num_params() * size_of::<f32>()
+    }
+
+    /// The shape of its result for an input shaped `x`, unless only the framework knows its window.
+    ///
+    /// # Errors
+    /// If `x` does not fit it.
+    pub fn output_shape(&self, x: &[usize]) -> Result<Option<Vec<usize>>> {
+        let (weights, mut y) = (&self.shape[..], x.to_vec());
+        let fits = match (&self.kind, weights) {
+            (Kind::Conv(Ok(window)), &[outputs, inputs, ref kernel @ ..]) => {
+                let fits =
+                    x.len() == weights.len() && Some(x[1]) == inputs.checked_mul(window.groups);
+                if fits {
+                    let (image, kernel) =
+                        (with_one_row(x), with_one_row(&[&[0, 0], kernel].concat()));
+                    let slides = Slide::both(OP, &image, [kernel[2], kernel[3]], window)?;
+                    y[1] = outputs;
+                    y.splice(2.., slides[4 - x.len()..].iter().map(|slide| slide.output));
+                }
+                fits
+            }
+            (Kind::Linear | Kind::Embedding, &[outputs, inputs]) => y
+                .last_mut()
+                .is_some_and(|last| std::mem::replace(last, outputs) == inputs),
+            (Kind::Norm(_) | Kind::RmsNorm(_), [features]) => x.last() == Some(features),
+            _ => return Ok(None),
+        };
+        if !fits {
+            bail!(
+                Shape,
+                OP,
+                "x has shape {x:?}, which does not fit weights of shape {weights:?}"
+            );
+        }
+        Ok(Some(y))
+    }
+}
+
+/// `[a, b, len]` as `[a, b, 1, len]`. Any other rank stays.
+fn with_one_row(shape: &[usize]) -> Vec<usize> {
+    match *shape {
+        [a, b, len] => vec![a, b, 1, len],
+        _ => shape.to_vec(),
+    }
+}
+
+/// Refuses shapes that do not broadcast, and gives that of the result.
+pub fn broadcast_shapes(op: &'static str, a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    Ok(crate::layout::broadcast(op, a, b)?.to_vec())
 }
 
 /// Any of a framework's own layers.
@@ -99,7 +157,19 @@ pub trait Builtin: Clone + Send + Sync {
     fn read<R>(&self, read: impl FnMut(&Context, Parameters) -> Result<R>) -> Result<R>;
 
     /// The same kind of layer with these values, laid out as [`Parameters`] has them, and no norm.
-    fn with_values(&self, weight: Vec<f32>, bias: Option<Vec<f32>>) -> Result<Self>;
+    fn with_values(
+        &self,
+        weight: Vec<f32>,
+        bias: Option<Vec<f32>>,
+        dtype: FloatType,
+    ) -> Result<Self>;
+
+    /// The type of its parameters.
+    fn dtype(&self) -> FloatType;
+
+    /// Whether it is known to give the bits that it would after [`with_values`](Self::with_values).
+    /// A norm does not, and a framework's product may round by the layout of its weights.
+    fn is_as_loaded(&self) -> bool;
 }
 
 /// A float layer's parameters.

@@ -4,22 +4,26 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::assembly::Assembly;
+use super::assembly::{Assembly, Loose};
+use super::identity::Builder;
 use super::kernel::Kernel;
 use super::layer::{Layer, State};
 use super::pattern::matches;
 use super::progress::{Listener, Progress, Step};
 use super::recipe::Recipe;
+use super::report::FloatReason;
 use super::spec::{Builtin, Kind, OP};
-use super::watch::{Seen, Watch};
-use crate::error::{Error, Result, bail};
+use super::watch::{Sample, Seen, Watch, lock};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::file::ModelFile;
-use crate::file::storable::Storable;
-use crate::view::View;
+use crate::to_vec::to_vec;
 
 /// All of an adapter's `Quantizer` but its tensors. The adapters document each step.
 pub struct Steps<F> {
     pub(super) members: Vec<Member<F>>,
+    /// The model's other tensors.
+    pub(super) loose: Vec<Loose>,
+    pub(super) builder: Builder,
     pub(super) listener: Listener,
     allow_unused: bool,
 }
@@ -28,7 +32,8 @@ pub struct Steps<F> {
 pub(super) struct Member<F> {
     pub(super) name: String,
     pub(super) layer: Arc<Layer<F>>,
-    pub(super) keep_float: bool,
+    /// Why it stays in float, if it does.
+    pub(super) kept: Option<FloatReason>,
     recipe: Recipe,
     seen: Seen,
 }
@@ -37,6 +42,8 @@ impl<F> Default for Steps<F> {
     fn default() -> Self {
         Self {
             members: Vec::new(),
+            loose: Vec::new(),
+            builder: Builder::default(),
             listener: Listener::default(),
             allow_unused: false,
         }
@@ -57,28 +64,32 @@ impl<F: Builtin> Steps<F> {
     /// One with the same settings, and no model.
     pub fn sibling(&self) -> Self {
         Self {
-            members: Vec::new(),
             listener: self.listener.clone(),
-            ..*self
+            allow_unused: self.allow_unused,
+            ..Self::default()
         }
     }
 
     /// Starts a model, whose layers come from `file` if there is one.
-    pub fn assemble(&self, file: Option<ModelFile>) -> Assembly<F> {
+    pub fn assemble(&self, file: Option<ModelFile>) -> Result<Assembly<F>> {
         Assembly::new(file, self.listener.clone())
     }
 
-    /// Takes a whole model in place of any other. Its layers for which `pinned` holds stay in float.
-    pub fn adopt(&mut self, assembly: Assembly<F>, pinned: impl Fn(&str) -> bool) -> Result<()> {
+    /// Takes a whole model in place of any other.
+    pub fn adopt(&mut self, assembly: Assembly<F>) -> Result<()> {
         assembly.finish(self.allow_unused)?;
         let member = |(name, layer): (String, _)| Member {
-            keep_float: pinned(&name),
+            kept: assembly
+                .pinned
+                .contains(&name)
+                .then_some(FloatReason::Shared),
             name,
             layer,
             recipe: Recipe::default(),
             seen: Seen::default(),
         };
         self.members = assembly.layers.into_iter().map(member).collect();
+        (self.loose, self.builder) = (assembly.loose, assembly.builder);
         Ok(())
     }
 
@@ -88,15 +99,28 @@ impl<F: Builtin> Steps<F> {
         named.map(|member| member.name.as_str())
     }
 
-    /// The layers, in the model's order.
-    pub fn layers(&self) -> impl Iterator<Item = &Arc<Layer<F>>> {
-        self.members.iter().map(|member| &member.layer)
+    /// The layers in the model's order, each with whether it stays in float.
+    pub fn layers(&self) -> impl Iterator<Item = (&Arc<Layer<F>>, bool)> {
+        self.members
+            .iter()
+            .map(|member| (&member.layer, member.kept.is_some()))
+    }
+
+    /// For a framework with no builder: the type of the first weights stands for the model's.
+    pub fn take_builder_from_layers(&mut self) {
+        let first = self
+            .members
+            .iter()
+            .find(|member| !member.layer.spec().shape.is_empty());
+        self.builder.dtype = first
+            .map(|member| member.layer.state().dtype())
+            .unwrap_or_default();
     }
 
     /// Leaves layers in float.
     pub fn keep_float(&mut self, pattern: &str) -> Result<()> {
         self.matching(pattern)?
-            .for_each(|member| member.keep_float = true);
+            .for_each(|member| member.kept = member.kept.or(Some(FloatReason::Kept)));
         Ok(())
     }
 
@@ -124,10 +148,8 @@ impl<F: Builtin> Steps<F> {
             };
             let folded = float.read(|cx, floats| floats.folded(cx));
             if let Some((weight, bias)) = folded.map_err(|cause| layer.about(cause))? {
-                layer.set_state(State::new(
-                    Some(float.with_values(weight, Some(bias))?),
-                    None,
-                ));
+                let folded = float.with_values(weight, Some(bias), float.dtype())?;
+                layer.set_state(State::in_float(Some(folded)));
             }
         }
         Ok(())
@@ -143,63 +165,95 @@ impl<F: Builtin> Steps<F> {
         mut run: impl FnMut(S) -> Result<(), E>,
     ) -> Result<(), E> {
         self.check_float()?;
-        let kernels = self.kernels(|member| member.kernel(&Seen::default()))?;
-        let watch = |member: &Member<F>| Arc::new(Watch(Mutex::new(member.seen.clone())));
+        let blank = Seen {
+            gives_codes: true,
+            ..Seen::default()
+        };
+        let kernels = self.kernels(|member| member.kernel(&blank))?;
+        let current = Arc::new(Mutex::new(Sample::default()));
+        let watch = |member: &Member<F>| {
+            let (seen, sample) = (Mutex::new(member.seen.clone()), current.clone());
+            Arc::new(Watch { seen, sample })
+        };
         let watches = Vec::from_iter(self.members.iter().map(watch));
         let trial = Trial::new(&self.members);
         trial.set(|i, state| {
-            state.kernel = kernels[i].clone();
-            state.watch = Some(watches[i].clone()).filter(|_| !self.members[i].keep_float);
+            (state.kernel, state.watch) = (kernels[i].clone(), Some(watches[i].clone()))
         });
 
         let (least, most) = samples.size_hint();
         let mut advance = self
             .listener
             .start(Step::Calibrate, most.filter(|&most| most == least));
-        let mut count = 0;
+        let (mut count, mut reached) = (0, false);
         for sample in samples {
             run(sample)?;
+            let sample = std::mem::take(&mut *lock(&current));
+            if let Some(fault) = sample.fault {
+                return Err(fault.about(format_args!("sample {count}")).into());
+            }
             advance();
-            count += 1;
+            (count, reached) = (count + 1, reached || sample.reached);
         }
         drop(trial);
         check_samples(count)?;
+        check_reached(reached)?;
         for (member, watch) in self.members.iter_mut().zip(watches) {
             member.seen = watch.seen().clone();
         }
         Ok(())
     }
 
-    /// Gives the layers their kernels, and frees their floats. On an error none has changed.
+    /// Gives the layers their kernels, and frees their floats. All that can fail comes first, so on
+    /// an error no layer has changed.
     pub fn quantize(&mut self) -> Result<()> {
         self.check_float()?;
-        let kernels = self.kernels(Member::final_kernel)?;
-        for (member, kernel) in self.members.iter().zip(kernels) {
-            if kernel.is_some() {
-                member.layer.set_state(State::new(None, kernel));
-            }
+        let states =
+            self.final_states(&floats(&self.members), self.kernels(Member::final_kernel)?)?;
+        let origins = self
+            .members
+            .iter()
+            .map(|member| member.layer.current_origin());
+        let origins = origins.collect::<Result<Vec<_>>>()?;
+        for ((member, state), origin) in self.members.iter().zip(states).zip(origins) {
+            member.layer.set_origin(origin);
+            member.layer.set_state(match &state.kernel {
+                Some(kernel) => State::quantized(kernel.clone(), state.dtype()),
+                None => state,
+            });
         }
         Ok(())
     }
 
-    /// The layers, each as it is now.
-    pub fn to_file(&self) -> Result<ModelFile> {
-        let mut file = ModelFile::new();
-        let mut advance = self.listener.start(Step::Save, Some(self.members.len()));
-        for member in &self.members {
-            (member.insert_into(&mut file)).map_err(|cause| member.layer.about(cause))?;
-            advance();
-        }
-        Ok(file)
+    /// How the layers run once they have these `kernels`. One that has none is as a file gives it back.
+    pub(super) fn final_states(
+        &self,
+        floats: &[Option<F>],
+        mut kernels: Vec<Option<Kernel>>,
+    ) -> Result<Vec<State<F>>> {
+        self.settle_nameless(&mut kernels);
+        let state = |(i, kernel): (usize, Option<Kernel>)| {
+            let (member, mut state) = (&self.members[i], State::in_float(floats[i].clone()));
+            if let (None, Some(float)) = (&kernel, &mut state.float) {
+                *float = as_loaded(float).map_err(|cause| member.layer.about(cause))?;
+            }
+            state.kernel = kernel;
+            Ok(state)
+        };
+        kernels.into_iter().enumerate().map(state).collect()
     }
 
-    /// The memory that the layers' weights take, counting floats as f32.
+    /// The memory that the model's weights take, counting floats as f32.
     pub fn size_in_bytes(&self) -> usize {
-        let bytes = |layer: &Arc<Layer<F>>| {
+        let bytes = |Member { layer, .. }: &Member<F>| {
             let kernel = layer.state().kernel.as_ref().map(Kernel::bytes);
             kernel.unwrap_or_else(|| layer.spec().float_bytes())
         };
-        self.layers().map(bytes).sum()
+        let loose = self.loose.iter().filter(|tensor| tensor.copy_of.is_none());
+        let loose: usize = loose
+            .map(|tensor| tensor.shape.iter().product::<usize>())
+            .sum();
+        self.members.iter().map(bytes).sum::<usize>() + loose * size_of::<f32>()
     }
 
     /// `make` of each layer that is not kept in float.
@@ -207,7 +261,7 @@ impl<F: Builtin> Steps<F> {
         &self,
         make: impl Fn(&Member<F>) -> Result<Option<Kernel>>,
     ) -> Result<Vec<Option<Kernel>>> {
-        let wanted = |i: &usize| !self.members[*i].keep_float && !self.members[*i].is_nameless();
+        let wanted = |i: &usize| self.members[*i].kept.is_none() && !self.members[*i].is_nameless();
         let mut order = Vec::from_iter((0..self.members.len()).filter(wanted));
         // A layer needs spare room while it is packed, and there is most of that at the start.
         order.sort_by_key(|&i| Reverse(self.members[i].layer.spec().float_bytes()));
@@ -222,11 +276,11 @@ impl<F: Builtin> Steps<F> {
     }
 
     /// Puts the nameless layers on their kernels if any other layer has one, as loading does.
-    pub(super) fn settle_nameless(&self, kernels: &mut [Option<Kernel>]) {
+    fn settle_nameless(&self, kernels: &mut [Option<Kernel>]) {
         let any = kernels
             .iter()
             .flatten()
-            .any(|kernel| !matches!(kernel, Kernel::Nameless));
+            .any(|kernel| !matches!(kernel, Kernel::Nameless | Kernel::Join(None)));
         for (member, kernel) in self.members.iter().zip(kernels) {
             if member.is_nameless() {
                 *kernel = any.then_some(Kernel::Nameless);
@@ -279,7 +333,7 @@ impl<F: Builtin> Steps<F> {
 }
 
 impl<F: Builtin> Member<F> {
-    fn is_nameless(&self) -> bool {
+    pub(super) fn is_nameless(&self) -> bool {
         matches!(self.layer.spec().kind, Kind::Nameless)
     }
 
@@ -298,24 +352,34 @@ impl<F: Builtin> Member<F> {
         };
         kernel.map_err(|cause| self.layer.about(cause))
     }
+}
 
-    fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
-        let (name, state) = (&self.name, self.layer.state());
-        match (&state.kernel, &state.float) {
-            (Some(kernel), _) => kernel.insert_into(file, name),
-            (None, Some(float)) => float.read(|cx, floats| {
-                floats.with_folded(cx, |weight, bias| {
-                    file.insert_tensor(&format!("{name}.weight"), weight)?;
-                    let insert =
-                        |bias: &[f32]| file.insert_tensor(&format!("{name}.bias"), &bias.into());
-                    bias.map_or(Ok(()), insert)
-                })
-            }),
-            _ if self.is_nameless() => Ok(()),
-            // A join in float leaves a mark, so that one which is missing is an error.
-            _ => file.insert_tensor(name, &View::new(&[], &[0])?),
-        }
+/// `float` as a file gives it back: with its norm folded in, and its weights in the usual layout.
+fn as_loaded<F: Builtin>(float: &F) -> Result<F> {
+    if float.is_as_loaded() {
+        return Ok(float.clone());
     }
+    let values = float.read(|cx, floats| {
+        floats.with_folded(cx, |weight, bias| {
+            Ok((to_vec(cx, OP, weight)?, bias.map(<[_]>::to_vec)))
+        })
+    });
+    match values {
+        Ok((weight, bias)) => float.with_values(weight, bias, float.dtype()),
+        // It runs where it is, and only saving has to read it.
+        Err(cause) if matches!(cause.kind(), ErrorKind::Device | ErrorKind::DType) => {
+            Ok(float.clone())
+        }
+        Err(cause) => Err(cause),
+    }
+}
+
+/// Each layer's floats.
+pub(super) fn floats<F: Builtin>(members: &[Member<F>]) -> Vec<Option<F>> {
+    members
+        .iter()
+        .map(|member| member.layer.state().float.clone())
+        .collect()
 }
 
 impl<F> fmt::Debug for Steps<F> {
@@ -333,20 +397,35 @@ pub(super) fn check_samples(count: usize) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn check_reached(reached: bool) -> Result<()> {
+    if !reached {
+        bail!(
+            Argument,
+            OP,
+            "none of the layers ran: `run` must call the very model that the quantizer has, and not a copy"
+        );
+    }
+    Ok(())
+}
+
 /// Runs a float model in other states. Dropping it restores them, after an error or a panic too.
-pub(super) struct Trial<'a, F: Builtin>(&'a [Member<F>]);
+pub(super) struct Trial<'a, F: Builtin> {
+    members: &'a [Member<F>],
+    floats: Vec<Option<F>>,
+}
 
 impl<'a, F: Builtin> Trial<'a, F> {
     pub(super) fn new(members: &'a [Member<F>]) -> Self {
-        Self(members)
+        let floats = floats(members);
+        Self { members, floats }
     }
 
     /// Gives each layer its plain float state, as `change` leaves that.
-    pub(super) fn set(&self, change: impl Fn(usize, &mut State<F>)) {
-        for (i, Member { layer, .. }) in self.0.iter().enumerate() {
-            let mut state = State::new(layer.state().float.clone(), None);
+    pub(super) fn set(&self, mut change: impl FnMut(usize, &mut State<F>)) {
+        for (i, (member, float)) in self.members.iter().zip(&self.floats).enumerate() {
+            let mut state = State::in_float(float.clone());
             change(i, &mut state);
-            layer.set_state(state);
+            member.layer.set_state(state);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::gemm::check_depth;
 use crate::layers::{QEmbedding, QLinear, QWeights};
 
 /// A file holds the weights once. Memory holds them twice if both uses occur, since a row cannot be
@@ -16,6 +17,8 @@ pub struct Table {
 
 impl Table {
     pub(super) fn new(weights: QWeights) -> Result<Self> {
+        // Now, and not when it first serves as an output layer.
+        check_depth("QEmbedding", weights.shape()[weights.shape().len() - 1])?;
         QEmbedding::new(weights).map(Self::from)
     }
 

@@ -1,127 +1,51 @@
-//! The blocks that stay in u8, and the value that they pass: floats or codes.
-//!
-//! In calibration, the block that takes a value shows it to the block that made it. A block thus
-//! gets output parameters only where another can take codes, and gives floats otherwise.
+//! What the blocks pass to each other: floats or codes, and the steps on it that are no layer's.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use super::kernel::Kernel;
-use super::layer::{Layer, State};
+use super::meter::Meter;
 use super::pooling::{channel_means, window_means};
-use super::spec::OP;
-use super::watch::Watch;
-use crate::activation::Activation;
+use super::tensors::{Data, FloatType, Images, Outcome};
+use super::watch::{Watch, lock};
 use crate::array::Array;
 use crate::buffer::reserved;
 use crate::context::Context;
 use crate::conv::window::Pool2dOptions;
-use crate::error::{Error, Result, bail};
-use crate::layers::{AnyLayer, FloatsOrCodes};
-use crate::ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d};
+use crate::error::Result;
+use crate::layers::FloatsOrCodes;
+use crate::ops::pool::{MAX_WINDOW, avg_pool2d, global_avg_pool2d, max_pool2d};
 use crate::ops::quantize::dequantize;
-use crate::ops::quantized_add::quantized_add;
-use crate::ops::quantized_mul::quantized_mul;
 use crate::ops::upsample::{nearest, upsample_nearest2d};
-use crate::quantized::{QParams, Quantized};
-use crate::to_vec::to_vec;
+use crate::quantized::Quantized;
 use crate::view::View;
-
-/// Runs on one operand or two.
-pub type Work<'a, T> = &'a dyn Fn(&Context, &[FloatsOrCodes]) -> Result<Array<T>>;
-
-/// A framework's batches of images.
-pub trait Images: Sized {
-    /// A tensor of floats.
-    type Floats: Clone;
-    /// A tensor of u8.
-    type Codes: Clone;
-    /// The framework's error.
-    type Error: From<Error>;
-
-    /// The floats that `work` makes of `operands`.
-    fn floats(
-        op: &'static str,
-        operands: &[&Data<Self>],
-        work: Work<f32>,
-    ) -> Outcome<Self::Floats, Self>;
-
-    /// The codes that `work` makes of `operands`.
-    fn codes(
-        op: &'static str,
-        operands: &[&Data<Self>],
-        work: Work<u8>,
-    ) -> Outcome<Self::Codes, Self>;
-
-    /// Lends `x` to `read`, as f32.
-    fn read<R>(
-        x: &Self::Floats,
-        read: impl FnMut(&Context, &View<f32>) -> Result<R>,
-    ) -> Outcome<R, Self>;
-
-    /// The shape of `x`.
-    fn shape(x: &Self::Floats) -> Vec<usize>;
-
-    /// The framework's own `activation(a + b)`, with broadcasting.
-    fn add(a: Self::Floats, b: Self::Floats, activation: Activation)
-    -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own `a * b`, with broadcasting.
-    fn multiply(a: Self::Floats, b: Self::Floats) -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own join along the channels.
-    fn cat(parts: Vec<Self::Floats>) -> Outcome<Self::Floats, Self>;
-
-    /// [`quantized_cat`](crate::quantized_cat) along the channels.
-    fn cat_codes(parts: &[&Quantized<Self::Codes>], output: QParams) -> Outcome<Self::Codes, Self>;
-
-    /// The framework's own choice of these rows and columns.
-    fn select(x: Self::Floats, places: [Vec<u32>; 2]) -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own mean of whole windows, with zeros for padding and no ceil mode, times the
-    /// row-major `factors` of its pixels.
-    fn avg_pool(
-        x: Self::Floats,
-        options: Pool2dOptions,
-        factors: Vec<f32>,
-    ) -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own max pooling. The options have no ceil mode.
-    fn max_pool(x: Self::Floats, options: Pool2dOptions) -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own mean of each channel, as `[n, c, 1, 1]`.
-    fn mean(x: Self::Floats) -> Outcome<Self::Floats, Self>;
-}
-
-type Outcome<R, T> = Result<R, <T as Images>::Error>;
-
-/// A batch of images.
-pub enum Data<T: Images> {
-    /// Their values.
-    Floats(T::Floats),
-    /// Their codes.
-    Codes(Quantized<T::Codes>),
-}
 
 /// What one block passes to the next.
 pub struct Value<T: Images> {
-    /// The images.
+    /// The images. Floats from a kernel are f32, whatever the model's type.
     pub data: Data<T>,
+    pub(super) trace: Trace,
+}
+
+/// Where a value came from.
+#[derive(Clone, Default)]
+pub(super) struct Trace {
+    /// The type that it has in the float model. Codes from outside the blocks have none.
+    pub(super) dtype: Option<FloatType>,
     /// Whether a kernel had a part in it. A framework's sums would then spoil its one answer.
-    exact: bool,
-    /// That of the block that made it, in calibration.
-    maker: Option<Arc<Watch>>,
+    pub(super) exact: bool,
+    /// In calibration, that of the layer which made it, if that layer can give codes.
+    pub(super) maker: Option<Arc<Watch>>,
+    /// In calibration, whether it comes of a dummy sample.
+    pub(super) flat: bool,
+    /// In a report, that of the layer which made it. Pooling counts towards that layer's time.
+    pub(super) meter: Option<Arc<Mutex<Meter>>>,
 }
 
 impl<T: Images> Clone for Value<T> {
     fn clone(&self) -> Self {
-        let data = match &self.data {
-            Data::Floats(x) => Data::Floats(x.clone()),
-            Data::Codes(x) => Data::Codes(x.clone()),
-        };
         Self {
-            data,
-            exact: self.exact,
-            maker: self.maker.clone(),
+            data: self.data.clone(),
+            trace: self.trace.clone(),
         }
     }
 }
@@ -129,16 +53,26 @@ impl<T: Images> Clone for Value<T> {
 impl<T: Images> Value<T> {
     /// One that comes from outside the blocks.
     pub fn new(data: Data<T>) -> Self {
-        let exact = matches!(data, Data::Codes(_));
-        Self {
-            data,
-            exact,
-            maker: None,
-        }
+        let trace = match &data {
+            Data::Floats(x) => Trace {
+                dtype: Some(T::dtype(x)),
+                ..Trace::default()
+            },
+            Data::Codes(_) => Trace {
+                exact: true,
+                ..Trace::default()
+            },
+        };
+        Self { data, trace }
     }
 
-    /// Its values.
+    /// Its values, of the type that they have in the float model.
     pub fn to_floats(&self) -> Outcome<T::Floats, T> {
+        self.timed(|| self.in_model_type(self.floats()?))
+    }
+
+    /// Its values, with no rounding to that type.
+    pub(super) fn floats(&self) -> Outcome<T::Floats, T> {
         match &self.data {
             Data::Floats(x) => Ok(x.clone()),
             codes => T::floats("dequantize", &[codes], &|cx, x| {
@@ -147,164 +81,25 @@ impl<T: Images> Value<T> {
         }
     }
 
-    /// Runs the convolution block `layer`. `float` does so on the framework's own layers.
-    pub fn convolve<F>(
-        &self,
-        layer: &Layer<F>,
-        float: impl FnOnce(&F, T::Floats) -> Outcome<T::Floats, T>,
-    ) -> Outcome<Self, T> {
-        layer.call(|state| {
-            let Some(Kernel::Conv(conv)) = &state.kernel else {
-                let builtin = state
-                    .float
-                    .as_ref()
-                    .expect("a block with no kernel has floats");
-                return Ok(Self::new(Data::Floats(float(builtin, self.to_floats()?)?)));
-            };
-            match (&state.watch, &self.maker, &self.data) {
-                (Some(own), None, Data::Floats(x)) => {
-                    T::read(x, |_, x| own.seen().input.observe(x))?
-                }
-                _ => self.show_maker()?,
-            }
-            let (op, x, named) = ("ConvBlock", &[&self.data], |cause| layer.about(cause));
-            let data = match conv.options().output {
-                Some(params) => {
-                    let codes =
-                        T::codes(op, x, &|cx, x| conv.codes(cx, &x[0], None).map_err(named))?;
-                    Data::Codes(Quantized::new(codes, params))
-                }
-                None => Data::Floats(T::floats(op, x, &|cx, x| {
-                    conv.floats(cx, &x[0], None).map_err(named)
-                })?),
-            };
-            Ok(Self {
-                data,
-                exact: true,
-                maker: state.watch.clone(),
-            })
-        })
-    }
-
-    /// [`convolve`](Self::convolve), then [`join`](Self::join): one pass if all of it is in u8.
-    pub fn convolve_and_join<F>(
-        &self,
-        layer: &Layer<F>,
-        float: impl FnOnce(&F, T::Floats) -> Outcome<T::Floats, T>,
-        shortcut: &Self,
-        join: &Layer<F>,
-    ) -> Outcome<Self, T> {
-        let fused = layer.call(|state| {
-            let (Some(Kernel::Conv(conv)), Some(Kernel::Join(params)), Data::Codes(_)) =
-                (&state.kernel, &join.state().kernel, &shortcut.data)
-            else {
-                return None;
-            };
-            let sum = conv
-                .options()
-                .output
-                .map(|_| (*params, join.spec().activation))?;
-            let codes = T::codes("ConvBlock", &[&self.data, &shortcut.data], &|cx, x| {
-                (conv.joined(cx, &x[0], as_codes(&x[1]), sum)).map_err(|cause| layer.about(cause))
-            });
-            Some(codes.map(|codes| Self::new(Data::Codes(Quantized::new(codes, sum.0)))))
-        });
-        fused.unwrap_or_else(|| self.convolve(layer, float)?.join(shortcut, join))
-    }
-
-    /// The sum with `other`, by the join `layer`.
-    pub fn join<F>(&self, other: &Self, layer: &Layer<F>) -> Outcome<Self, T> {
-        let (state, activation) = (layer.state(), layer.spec().activation);
-        let State { kernel, watch, .. } = &*state;
-        if let (Some(Kernel::Join(params)), Data::Codes(_), Data::Codes(_)) =
-            (kernel, &self.data, &other.data)
-        {
-            let codes = T::codes("Join", &[&self.data, &other.data], &|cx, x| {
-                let sum = quantized_add(cx, as_codes(&x[0]), as_codes(&x[1]), *params, activation);
-                sum.map(Quantized::into_codes)
-                    .map_err(|cause| layer.about(cause))
-            })?;
-            return Ok(Self::new(Data::Codes(Quantized::new(codes, *params))));
+    fn in_model_type(&self, x: T::Floats) -> Outcome<T::Floats, T> {
+        match self.trace.dtype {
+            Some(dtype) if dtype != T::dtype(&x) => T::cast(x, dtype),
+            _ => Ok(x),
         }
-        let (a, b) = (self.to_floats()?, other.to_floats()?);
-        let watch = watch
-            .clone()
-            .filter(|_| self.can_be_codes() && other.can_be_codes());
-        if watch.is_some() && activation == Activation::Relu && T::shape(&a) == T::shape(&b) {
-            let read = |x| T::read(x, |cx, x| to_vec(cx, OP, x));
-            let (a, b) = (read(&a)?, read(&b)?);
-            for (maker, term, rest) in [(&self.maker, &a, &b), (&other.maker, &b, &a)] {
-                maker
-                    .as_ref()
-                    .map_or(Ok(()), |maker| maker.observe_term(term, rest))?;
-            }
-        } else if watch.is_some() {
-            self.show_maker()?;
-            other.show_maker()?;
+    }
+
+    pub(super) fn shape(&self) -> Vec<usize> {
+        match &self.data {
+            Data::Floats(x) => T::shape(x),
+            Data::Codes(x) => T::codes_shape(x.codes()),
         }
-        Ok(Self {
-            data: Data::Floats(T::add(a, b, activation)?),
-            exact: self.exact || other.exact,
-            maker: watch,
-        })
     }
 
-    /// The product with `other`, by the join `layer`.
-    pub fn multiply<F>(&self, other: &Self, layer: &Layer<F>) -> Outcome<Self, T> {
-        let codes = |_: &[&Quantized<T::Codes>], output| {
-            T::codes("Join", &[&self.data, &other.data], &|cx, x| {
-                let product = quantized_mul(cx, as_codes(&x[0]), as_codes(&x[1]), output);
-                product
-                    .map(Quantized::into_codes)
-                    .map_err(|cause| layer.about(cause))
-            })
-        };
-        Self::merge(&[self, other], layer, codes, |parts| {
-            T::multiply(parts[0].clone(), parts[1].clone())
-        })
-    }
-
-    /// The channels of `parts` side by side, by the join `layer`.
-    pub fn cat<F>(parts: &[&Self], layer: &Layer<F>) -> Outcome<Self, T> {
-        Self::merge(parts, layer, T::cat_codes, T::cat)
-    }
-
-    fn merge<F>(
-        parts: &[&Self],
-        layer: &Layer<F>,
-        codes: impl FnOnce(&[&Quantized<T::Codes>], QParams) -> Outcome<T::Codes, T>,
-        floats: impl FnOnce(Vec<T::Floats>) -> Outcome<T::Floats, T>,
-    ) -> Outcome<Self, T> {
-        check_merge(parts.len(), layer.spec().activation).map_err(|cause| layer.about(cause))?;
-        let state = layer.state();
-        let all = parts.iter().map(|part| match &part.data {
-            Data::Codes(x) => Some(x),
+    pub(super) fn codes(&self) -> Option<&Quantized<T::Codes>> {
+        match &self.data {
             Data::Floats(_) => None,
-        });
-        if let (Some(Kernel::Join(params)), Some(all)) =
-            (&state.kernel, all.collect::<Option<Vec<_>>>())
-        {
-            return Ok(Self::new(Data::Codes(Quantized::new(
-                codes(&all, *params)?,
-                *params,
-            ))));
+            Data::Codes(x) => Some(x),
         }
-        let maker = state
-            .watch
-            .clone()
-            .filter(|_| parts.iter().all(|part| part.can_be_codes()));
-        if maker.is_some() {
-            parts.iter().try_for_each(|part| part.show_maker())?;
-        }
-        let values = parts
-            .iter()
-            .map(|part| part.to_floats())
-            .collect::<Outcome<_, T>>()?;
-        Ok(Self {
-            data: Data::Floats(floats(values)?),
-            exact: parts.iter().any(|part| part.exact),
-            maker,
-        })
     }
 
     /// The largest value in each window.
@@ -320,11 +115,17 @@ impl<T: Images> Value<T> {
     /// The mean of each window.
     pub fn avg_pool(&self, options: Pool2dOptions) -> Outcome<Self, T> {
         let op = "avg_pool2d";
+        if self.codes().is_some()
+            && options.kernel[0].saturating_mul(options.kernel[1]) > MAX_WINDOW
+        {
+            let (data, trace) = (Data::Floats(self.floats()?), self.trace.clone());
+            return Self { data, trace }.avg_pool(options);
+        }
         self.resample(
             op,
             |cx, x| avg_pool2d(cx, x, options),
             |x| {
-                if self.exact {
+                if self.trace.exact {
                     return T::floats(op, &[&self.data], &|cx, x| {
                         window_means(cx, as_floats(&x[0]), options)
                     });
@@ -368,49 +169,57 @@ impl<T: Images> Value<T> {
         codes: impl Fn(&Context, &Quantized<View<u8>>) -> Result<Quantized<Array<u8>>>,
         floats: impl FnOnce(&T::Floats) -> Outcome<T::Floats, T>,
     ) -> Outcome<Self, T> {
-        self.show_maker()?;
-        let data = match &self.data {
-            Data::Floats(x) => Data::Floats(floats(x)?),
+        self.ask_for_codes();
+        let data = self.timed(|| match &self.data {
+            Data::Floats(x) => floats(x).map(Data::Floats),
             Data::Codes(x) => {
                 let y = T::codes(op, &[&self.data], &|cx, x| {
                     codes(cx, as_codes(&x[0])).map(Quantized::into_codes)
                 })?;
-                Data::Codes(Quantized::new(y, *x.params()))
+                Ok(Data::Codes(Quantized::new(y, *x.params())))
             }
-        };
-        Ok(Self {
-            data,
-            exact: self.exact,
-            maker: self.maker.clone(),
-        })
+        })?;
+        let trace = self.trace.clone();
+        Ok(Self { data, trace })
     }
 
     /// The mean of each channel, as `[n, c, 1, 1]`.
     pub fn global_avg_pool(&self) -> Outcome<T::Floats, T> {
-        self.show_maker()?;
-        match &self.data {
-            Data::Floats(x) if !self.exact => T::mean(x.clone()),
-            data => T::floats("global_avg_pool2d", &[data], &|cx, x| match &x[0] {
-                FloatsOrCodes::Codes(x) => global_avg_pool2d(cx, x),
-                FloatsOrCodes::Floats(x) => channel_means(cx, x),
-            }),
+        self.ask_for_codes();
+        self.timed(|| {
+            self.in_model_type(match &self.data {
+                Data::Floats(x) if !self.trace.exact => T::mean(x.clone())?,
+                data => T::floats("global_avg_pool2d", &[data], &|cx, x| match &x[0] {
+                    FloatsOrCodes::Codes(x) => global_avg_pool2d(cx, x),
+                    FloatsOrCodes::Floats(x) => channel_means(cx, x),
+                })?,
+            })
+        })
+    }
+
+    /// In calibration, whether it can be codes once the model is quantized.
+    pub(super) fn can_be_codes(&self) -> bool {
+        self.trace.maker.is_some() || self.codes().is_some()
+    }
+
+    /// In calibration, tells the layer that made it that a reader would rather have codes.
+    pub(super) fn ask_for_codes(&self) {
+        if let Some(maker) = &self.trace.maker {
+            maker.seen().gives_codes = true;
         }
     }
 
-    /// In calibration, whether it will be codes once the model is quantized.
-    fn can_be_codes(&self) -> bool {
-        self.maker.is_some() || matches!(self.data, Data::Codes(_))
-    }
-
-    fn show_maker(&self) -> Outcome<(), T> {
-        match (&self.maker, &self.data) {
-            (Some(maker), Data::Floats(x)) => T::read(x, |_, x| maker.seen().output.observe(x)),
-            _ => Ok(()),
-        }
+    fn timed<R>(&self, step: impl FnOnce() -> R) -> R {
+        let Some(meter) = &self.trace.meter else {
+            return step();
+        };
+        let (start, result) = (Instant::now(), step());
+        lock(meter).time += start.elapsed();
+        result
     }
 }
 
-fn as_codes<'a>(x: &'a FloatsOrCodes) -> &'a Quantized<View<'a, u8>> {
+pub(super) fn as_codes<'a>(x: &'a FloatsOrCodes) -> &'a Quantized<View<'a, u8>> {
     match x {
         FloatsOrCodes::Codes(x) => x,
         FloatsOrCodes::Floats(_) => unreachable!("the caller has looked"),
@@ -422,18 +231,4 @@ fn as_floats<'a>(x: &'a FloatsOrCodes) -> &'a View<'a, f32> {
         FloatsOrCodes::Floats(x) => x,
         FloatsOrCodes::Codes(_) => unreachable!("the caller has looked"),
     }
-}
-
-fn check_merge(parts: usize, activation: Activation) -> Result<()> {
-    if parts == 0 {
-        bail!(Shape, "Join", "there are no parts");
-    }
-    if activation != Activation::None {
-        bail!(
-            Argument,
-            "Join",
-            "it has the activation {activation:?}, which only a sum can have"
-        );
-    }
-    Ok(())
 }

@@ -1,23 +1,38 @@
-//! What calibration sees of one layer.
+//! What calibration sees of the layers.
+//!
+//! A range covers every call of its layer, so it holds whoever reads the result. What the readers
+//! are decides only whether the range is used.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::recipe::Recipe;
 use super::spec::OP;
 use crate::calibrate::Calibrator;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::quantized::QParams;
 use crate::to_vec::to_vec;
 use crate::view::View;
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// None of it depends on the order of the samples.
 #[derive(Clone)]
 pub(super) struct Seen {
     /// The largest finite magnitude of each input of a linear layer. Empty until it has run.
     pub(super) magnitudes: Vec<f32>,
-    /// A block's input, where that came as floats from outside the blocks.
     pub(super) input: Calibrator,
-    /// A block's output, where another block took it.
     pub(super) output: Calibrator,
+    /// Whether a block got floats from outside the blocks.
+    pub(super) takes_floats: bool,
+    /// Whether something that can take codes read the output.
+    pub(super) gives_codes: bool,
+    /// Whether a block's output went straight into a sum, by `forward_join`.
+    pub(super) adds_shortcut: bool,
+    /// Whether any call had more than a [flat](is_flat) image to go on.
+    pub(super) varied: bool,
 }
 
 impl Default for Seen {
@@ -26,21 +41,74 @@ impl Default for Seen {
             magnitudes: Vec::new(),
             input: Calibrator::min_max(),
             output: Calibrator::min_max(),
+            takes_floats: false,
+            gives_codes: false,
+            adds_shortcut: false,
+            varied: false,
         }
     }
 }
 
+impl Seen {
+    pub(super) fn input_params(&self, recipe: Recipe) -> Result<Option<QParams>> {
+        self.params(self.takes_floats, &self.input, recipe)
+    }
+
+    pub(super) fn output_params(&self, recipe: Recipe) -> Result<Option<QParams>> {
+        self.params(self.gives_codes, &self.output, recipe)
+    }
+
+    /// A range that says nothing of other inputs would clip them, so the layer goes without: that is
+    /// one from a dummy sample, or one of zeros alone.
+    fn params(&self, wanted: bool, range: &Calibrator, recipe: Recipe) -> Result<Option<QParams>> {
+        let useful = |seen: &QParams| wanted && self.varied && seen.scale() > f32::MIN_POSITIVE;
+        let widen = |seen: QParams| {
+            let scale = (seen.scale() * recipe.headroom).max(f32::MIN_POSITIVE);
+            QParams::u8(scale, seen.zero_point())
+        };
+        range.params().ok().filter(useful).map(widen).transpose()
+    }
+}
+
+/// What the layers share while one sample runs.
+#[derive(Default)]
+pub(super) struct Sample {
+    /// Whether any layer has run.
+    pub(super) reached: bool,
+    /// Whether the first tensor that reached a layer was [flat](is_flat).
+    flat: Option<bool>,
+    /// What rules it out. It waits here, since the caller may not pass on a layer's error.
+    pub(super) fault: Option<Error>,
+}
+
 /// A layer's [`Seen`], while samples run on any thread.
-pub(super) struct Watch(pub(super) Mutex<Seen>);
+pub(super) struct Watch {
+    pub(super) seen: Mutex<Seen>,
+    pub(super) sample: Arc<Mutex<Sample>>,
+}
 
 impl Watch {
     pub(super) fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
-    /// Takes in a linear layer's input, whose rows are `depth` long.
-    pub(super) fn observe_rows(&self, cx: &Context, x: &View<f32>, depth: usize) -> Result<()> {
+    /// Takes in the input of a drop-in layer. The rows of a linear one are `depth` long.
+    pub(super) fn observe_tensor(
+        &self,
+        cx: &Context,
+        x: &View<f32>,
+        depth: Option<usize>,
+    ) -> Result<()> {
+        if depth.is_none() && lock(&self.sample).flat.is_some() {
+            return Ok(());
+        }
         let values = to_vec(cx, OP, x)?;
+        lock(&self.sample)
+            .flat
+            .get_or_insert_with(|| is_flat(&values, x.shape()));
+        let Some(depth @ 1..) = depth else {
+            return Ok(());
+        };
         let magnitudes = &mut self.seen().magnitudes;
         magnitudes.resize(depth, 0.0);
         for row in values.chunks(depth) {
@@ -51,17 +119,32 @@ impl Watch {
         Ok(())
     }
 
-    /// Takes in the output `y` as a term of `relu(y + other)`. Once it is low enough to cancel
-    /// `other` the result is zero, so no codes are spent on telling how much lower it is.
-    pub(super) fn observe_term(&self, y: &[f32], other: &[f32]) -> Result<()> {
-        let clipped = |(&y, other): (&f32, &f32)| {
-            let floor = -other.max(0.0);
-            if y < floor { floor } else { y }
-        };
-        for (y, other) in y.chunks(4096).zip(other.chunks(4096)) {
-            let part = Vec::from_iter(y.iter().zip(other).map(clipped));
-            self.seen().output.observe(&View::from(&part[..]))?;
+    /// Takes in images that reach a block from outside the blocks, and says whether they or their
+    /// sample are [flat](is_flat). `about` names the block in an error.
+    pub(super) fn observe_images(
+        &self,
+        cx: &Context,
+        x: &View<f32>,
+        about: impl Fn(Error) -> Error,
+    ) -> Result<bool> {
+        let (values, mut sample) = (to_vec(cx, OP, x)?, lock(&self.sample));
+        if let Some(value) = values.iter().find(|value| !value.is_finite()) {
+            let why = format_args!("its input holds {value}, which has no range");
+            let fault = about(error(ErrorKind::Quantization, OP, why));
+            sample.fault.get_or_insert(fault);
         }
-        Ok(())
+        let flat = is_flat(&values, x.shape());
+        Ok(*sample.flat.get_or_insert(flat) || flat)
     }
+}
+
+/// Whether the row-major `values` are those of a dummy sample: all alike, or images of one colour.
+fn is_flat(values: &[f32], shape: &[usize]) -> bool {
+    let run = match *shape {
+        [_, _, height, width] if height * width > 1 => height * width,
+        _ => values.len().max(1),
+    };
+    values
+        .chunks(run)
+        .all(|run| run.iter().all(|&x| x == run[0]))
 }

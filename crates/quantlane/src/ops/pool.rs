@@ -14,6 +14,9 @@ use crate::quantized::Quantized;
 use crate::simd::{BLOCK, Byte, Codes, Floats, Ints, dispatch, four, partial, round_to_i32};
 use crate::view::View;
 
+/// Up to here f32 holds a window's sum, and its quotient is a tie only if the true one is.
+pub(crate) const MAX_WINDOW: usize = 32_768;
+
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
 /// of `x`, and is [channels-last](Array::is_channels_last).
 ///
@@ -71,8 +74,6 @@ pub fn avg_pool2d(
     x: &Quantized<View<u8>>,
     options: Pool2dOptions,
 ) -> Result<Quantized<Array<u8>>> {
-    /// Up to here f32 holds the sum, and its quotient is a tie only if the true one is.
-    const MAX_WINDOW: usize = 32_768;
     let (op, kernel) = ("avg_pool2d", options.kernel);
     if kernel[0].saturating_mul(kernel[1]) > MAX_WINDOW {
         bail!(

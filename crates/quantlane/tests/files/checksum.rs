@@ -1,5 +1,7 @@
 //! Damage that leaves every value valid is still refused.
 
+use std::collections::HashMap;
+
 use quantlane::ErrorKind::Format;
 use quantlane::{ModelFile, Result};
 use safetensors::SafeTensors;
@@ -26,13 +28,25 @@ fn the_message_says_that_it_is_damage() {
     assert_refused(ModelFile::from_bytes(&bytes), Format, "the file is damaged");
 }
 
-#[test]
-fn it_survives_a_tool_that_adds_metadata() -> Result<()> {
-    let (_, header) = SafeTensors::read_metadata(SAVED).unwrap();
+/// The metadata and the tensors' bytes of `file`, with `key` set to `value`.
+pub fn with_metadata(
+    file: &[u8],
+    key: &str,
+    value: Option<&str>,
+) -> (HashMap<String, String>, Vec<u8>) {
+    let (len, header) = SafeTensors::read_metadata(file).unwrap();
     let mut metadata = header.metadata().clone().unwrap();
-    metadata.insert("licence".into(), "MIT".into());
+    metadata.remove(key);
+    metadata.extend(value.map(|value| (key.into(), value.into())));
+    (metadata, file[8 + len..].to_vec())
+}
+
+#[test]
+fn it_survives_a_tool_that_adds_metadata_which_is_saved_again() -> Result<()> {
+    let expected = with_metadata(SAVED, "licence", Some("MIT"));
     let tensors = SafeTensors::deserialize(SAVED).unwrap().tensors();
-    let rewritten = safetensors::serialize(tensors, Some(metadata)).unwrap();
-    assert_eq!(ModelFile::from_bytes(&rewritten)?.to_bytes()?, SAVED);
+    let rewritten = safetensors::serialize(tensors, Some(expected.0.clone())).unwrap();
+    let saved = ModelFile::from_bytes(&rewritten)?.to_bytes()?;
+    assert_eq!(with_metadata(&saved, "absent", None), expected);
     Ok(())
 }

@@ -36,8 +36,12 @@ fn with_header(header: &str) -> Result<ModelFile> {
 }
 
 #[test]
-fn other_metadata_is_ignored() -> Result<()> {
-    assert_eq!(edited(|_, _| ())?.to_bytes()?, SAVED);
+fn other_metadata_changes_no_entry() -> Result<()> {
+    let bytes = edited(|_, _| ())?.to_bytes()?;
+    assert_eq!(
+        crate::checksum::with_metadata(&bytes, "format", None),
+        crate::checksum::with_metadata(SAVED, "format", None)
+    );
     Ok(())
 }
 

@@ -60,7 +60,8 @@ impl Layer {
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
         let linear = |inputs, outputs| LinearConfig::new(inputs, outputs).init(device);
         Ok(Self {
-            qkv: FusedLinear::new([hidden; 3].map(|outputs| linear(hidden, outputs)))?,
+            qkv: FusedLinear::new([hidden; 3].map(|outputs| linear(hidden, outputs)))?
+                .with_names(["query", "key", "value"]),
             attention: Attention::new(config.num_attention_heads),
             attention_output: linear(hidden, hidden),
             attention_norm: norm(config, device),

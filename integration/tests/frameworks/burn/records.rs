@@ -72,10 +72,25 @@ fn a_layer_of_another_size_is_an_error() -> Result<()> {
 }
 
 #[test]
-#[should_panic(expected = "the file is damaged")]
 fn a_damaged_layer_is_not_loaded() {
     let mut bytes = saved();
     let weights = bytes.windows(64).position(|run| run == [77; 64]).unwrap();
     bytes[weights] ^= 1;
-    drop(model(0, 32).unwrap().load_record(record(bytes)));
+    let error = model(0, 32)
+        .unwrap()
+        .try_load_record(record(bytes.clone()))
+        .unwrap_err();
+    assert!(error.to_string().contains("the file is damaged"), "{error}");
+    let unloaded = model(0, 32)
+        .unwrap()
+        .load_record(record(bytes).allow_partial(true));
+    assert!(content(&unloaded).is_err());
+}
+
+#[test]
+fn a_record_of_release_6d1ddeb_opens_whole() -> Result<()> {
+    let bytes = include_bytes!("../../released/6d1ddeb-layers.bpk");
+    let loaded = model(0, 32)?.load_record(record(bytes.to_vec()));
+    assert_eq!(content(&loaded)?, content(&model(77, 32)?)?);
+    Ok(())
 }

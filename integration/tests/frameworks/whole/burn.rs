@@ -10,6 +10,9 @@ pub use quantlane_burn::{ModelFile, Quantizer};
 use super::{IMAGE, WIDTH, image, weights};
 
 #[allow(clippy::duplicate_mod)]
+#[path = "blocks.rs"]
+mod blocks;
+#[allow(clippy::duplicate_mod)]
 #[path = "steps.rs"]
 mod steps;
 
@@ -56,7 +59,7 @@ impl Net {
                 .init(device),
             offset: nn::Initializer::Zeros.init([WIDTH], device),
             norm: nn::LayerNormConfig::new(WIDTH).init(device),
-            qkv: nn::FusedLinear::new([WIDTH; 3].map(linear))?,
+            qkv: nn::FusedLinear::new([WIDTH; 3].map(linear))?.with_names(["q", "k", "v"]),
             attention: nn::Attention::new(2),
             out: linear(WIDTH),
             up: linear(inner).with_activation(Activation::Gelu),
@@ -172,4 +175,42 @@ pub fn answer(net: &Net, seed: u64) -> Vec<f32> {
 
 pub fn kind(error: &Error) -> ErrorKind {
     error.kind()
+}
+
+/// Blocks of one channel and one weight, and a join.
+#[derive(Module, Debug)]
+pub struct Pixels {
+    blocks: Vec<nn::ConvBlock>,
+    join: nn::Join,
+}
+
+impl Pixels {
+    /// Each block has a weight and a bias.
+    fn new(quantizer: &mut Quantizer, weights: &[[f32; 2]], activation: Activation) -> Self {
+        let block = |&[weight, bias]: &[f32; 2]| {
+            let mut conv = burn_nn::conv::Conv2dConfig::new([1, 1], [1, 1]).init(&Device::flex());
+            conv.weight = Param::from_data([[[[weight]]]], &Device::flex());
+            conv.bias = Some(Param::from_data([bias], &Device::flex()));
+            nn::ConvBlock::new(conv.into(), None, Activation::None).unwrap()
+        };
+        let model = Self {
+            blocks: weights.iter().map(block).collect(),
+            join: nn::Join::new(activation).unwrap(),
+        };
+        quantizer.attach(&model).unwrap();
+        model
+    }
+}
+
+/// An image of one row.
+fn pixels(x: &[f32]) -> nn::FeatureMap {
+    Tensor::<4>::from_data(
+        TensorData::new(x.to_vec(), [1, 1, 1, x.len()]),
+        &Device::flex(),
+    )
+    .into()
+}
+
+fn read(y: Result<Tensor<4>>) -> Vec<f32> {
+    values(y.unwrap())
 }

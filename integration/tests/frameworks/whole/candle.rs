@@ -9,6 +9,9 @@ pub use quantlane_candle::{ModelFile, Quantizer};
 use super::{IMAGE, WIDTH, image, weights};
 
 #[allow(clippy::duplicate_mod)]
+#[path = "blocks.rs"]
+mod blocks;
+#[allow(clippy::duplicate_mod)]
 #[path = "steps.rs"]
 mod steps;
 
@@ -159,4 +162,51 @@ pub fn answer(net: &Net, seed: u64) -> Vec<f32> {
 
 pub fn kind(error: &Error) -> ErrorKind {
     quantlane_candle::error_kind(error).unwrap()
+}
+
+/// Blocks of one channel and one weight, and a join.
+pub struct Pixels {
+    blocks: Vec<nn::ConvBlock>,
+    join: nn::Join,
+}
+
+impl Pixels {
+    /// Each block has a weight and a bias.
+    fn new(quantizer: &mut Quantizer, weights: &[[f32; 2]], activation: Activation) -> Self {
+        let mut tensors = std::collections::HashMap::new();
+        for (i, [weight, bias]) in weights.iter().enumerate() {
+            tensors.insert(
+                format!("blocks.{i}.weight"),
+                Tensor::new(&[[[[*weight]]]], &Device::Cpu).unwrap(),
+            );
+            tensors.insert(
+                format!("blocks.{i}.bias"),
+                Tensor::new(&[*bias], &Device::Cpu).unwrap(),
+            );
+        }
+        let model = quantizer.build(
+            VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu),
+            |vb| {
+                let config = ConvBlockConfig::default().with_bias(true);
+                let block = |i| nn::conv_block(1, 1, 1, config, vb.pp("blocks").pp(i), None);
+                let blocks = (0..weights.len()).map(block).collect::<Result<_>>()?;
+                Ok(Self {
+                    blocks,
+                    join: nn::join(activation, vb.pp("join"))?,
+                })
+            },
+        );
+        model.unwrap()
+    }
+}
+
+/// An image of one row.
+fn pixels(x: &[f32]) -> nn::FeatureMap {
+    Tensor::from_slice(x, (1, 1, 1, x.len()), &Device::Cpu)
+        .unwrap()
+        .into()
+}
+
+fn read(y: Result<Tensor>) -> Vec<f32> {
+    values(&y.unwrap())
 }

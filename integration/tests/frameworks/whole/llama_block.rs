@@ -123,11 +123,13 @@ fn in_burn(file: ModelFile, chunk: usize) -> Result<(Vec<f32>, ModelFile)> {
     let empty = Llama {
         words: nn::EmbeddingConfig::new(WORDS, WIDTH).init(&device),
         before: norm(),
-        qkv: nn::FusedLinear::new([WIDTH, KEYS, KEYS].map(|outputs| linear(WIDTH, outputs)))?,
+        qkv: nn::FusedLinear::new([WIDTH, KEYS, KEYS].map(|outputs| linear(WIDTH, outputs)))?
+            .with_names(["q", "k", "v"]),
         attention: nn::Attention::from_options(OPTIONS).with_rope(rope()),
         out: linear(WIDTH, WIDTH),
         after: norm(),
-        gate_up: nn::FusedLinear::new([INNER; 2].map(|outputs| linear(WIDTH, outputs)))?,
+        gate_up: nn::FusedLinear::new([INNER; 2].map(|outputs| linear(WIDTH, outputs)))?
+            .with_names(["gate", "up"]),
         gate: nn::Gate::new(Activation::Silu),
         down: linear(INNER, WIDTH),
     };

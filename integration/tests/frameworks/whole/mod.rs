@@ -4,8 +4,10 @@
 //! both, and uses only what they name alike.
 
 mod burn;
+mod burn_faults;
 mod burn_habits;
 mod candle;
+mod candle_faults;
 mod candle_habits;
 mod llama_block;
 mod mobile_block;
@@ -41,7 +43,7 @@ fn image(seed: u64) -> Vec<f32> {
         .collect()
 }
 
-fn error(y: &[f32], exact: &[f32]) -> f64 {
+pub fn error(y: &[f32], exact: &[f32]) -> f64 {
     assert_eq!(y.len(), exact.len());
     let change: f64 = y
         .iter()

@@ -86,7 +86,6 @@ fn a_saved_model_gives_the_same_bits_whichever_layer_is_in_float() {
     let float = answer(&fresh().1, 1);
     for name in NAMES {
         let (net, file) = quantized(|quantizer| {
-            quantizer.fold_norms().unwrap();
             quantizer.keep_float(name).unwrap();
         });
         let in_float = match name {
@@ -98,15 +97,7 @@ fn a_saved_model_gives_the_same_bits_whichever_layer_is_in_float() {
         };
         assert!(in_float, "{name}: {file:?}");
         assert!(error(&answer(&net, 1), &float) < 0.05, "{name}");
-        let limit = if matches!(name, "qkv" | "out" | "up" | "head") {
-            0.01
-        } else {
-            0.0
-        };
-        assert!(
-            error(&answer(&reload(&file), 1), &answer(&net, 1)) <= limit,
-            "{name}"
-        );
+        assert_eq!(answer(&reload(&file), 1), answer(&net, 1), "{name}");
     }
 }
 
@@ -275,7 +266,7 @@ fn a_report_tells_what_quantizing_then_does() {
     }
     assert_eq!(report.layers[6].float_bytes, 4 * 100 * (WIDTH + 1));
     let table = report.to_string();
-    assert_eq!(table.lines().count(), names.len() + 2);
+    assert_eq!(table.lines().count(), names.len() + report.floats.len() + 4);
     assert!(
         table
             .lines()
