@@ -2,32 +2,19 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor};
-use quantlane::ModelFile;
 use quantlane_burn::nn::conv::{Conv2d, Conv2dConfig};
 use quantlane_burn::nn::{
     Attention, FusedLinear, Initializer, LayerNorm, LayerNormConfig, Linear, LinearConfig,
 };
-use quantlane_burn::{Activation, Quantizer, Result};
+use quantlane_burn::{Activation, Result};
 use quantlane_example_pipelines::classify::{Pixels, VitConfig};
-use quantlane_example_pipelines::model::Model;
 
-/// The model in `file`, which is a float checkpoint's or a saved one's.
-///
-/// # Errors
-/// If a layer is missing, stray or misshapen.
-pub fn open(file: ModelFile, config: &VitConfig) -> anyhow::Result<Box<dyn Model<Pixels>>> {
-    let mut config = config.clone();
-    config.num_hidden_layers = crate::model::layers(config.num_hidden_layers, &file);
-    crate::model::open(
-        file,
-        Vit::new(&config, &Device::flex())?,
-        Quantizer::new(),
-        Vit::forward,
-    )
-}
+use crate::Network;
+use crate::model::input;
 
+/// The classifier of transformers' ViT.
 #[derive(Module, Debug)]
-struct Vit {
+pub struct Vit {
     patches: Conv2d,
     class_token: Param<Tensor<2>>,
     positions: Param<Tensor<2>>,
@@ -36,10 +23,14 @@ struct Vit {
     classifier: Linear,
 }
 
-impl Vit {
-    fn new(config: &VitConfig, device: &Device) -> Result<Self> {
+impl Network for Vit {
+    type Config = VitConfig;
+    type Input = Pixels;
+
+    fn new(config: &VitConfig, max_layers: usize, device: &Device) -> anyhow::Result<Self> {
         let (hidden, patch) = (config.hidden_size, [config.patch_size; 2]);
-        let layers = (0..config.num_hidden_layers).map(|_| Layer::new(config, device));
+        let layers =
+            (0..config.num_hidden_layers.min(max_layers)).map(|_| Layer::new(config, device));
         Ok(Self {
             patches: Conv2dConfig::new([3, hidden], patch)
                 .with_stride(patch)
@@ -53,10 +44,8 @@ impl Vit {
     }
 
     /// One photo's logits.
-    fn forward(&self, photo: &Pixels) -> Result<Tensor<2>> {
-        let patches = self
-            .patches
-            .try_forward(crate::resnet::input(photo.clone()))?;
+    fn run(&self, photo: &Pixels) -> Result<Tensor<2>> {
+        let patches = self.patches.try_forward(input(photo))?;
         let patches = patches.flatten::<3>(2, 3).squeeze_dim::<2>(0).transpose();
         let mut x = Tensor::cat(vec![self.class_token.val(), patches], 0) + self.positions.val();
         for (i, layer) in self.layers.iter().enumerate() {

@@ -1,13 +1,17 @@
 //! Quantized vision and language models in candle, written with Quantlane's public API alone.
 //!
-//! Items that are hidden from these docs serve the programs alone, and may change in any release.
+//! Each is one [`Network`], whose code runs it in float and in int8.
 
-pub mod bert;
-#[doc(hidden)]
-pub mod llama;
+mod bert;
+mod llama;
 mod model;
-#[doc(hidden)]
-pub mod reranker;
-pub mod resnet;
-#[doc(hidden)]
-pub mod vit;
+mod reranker;
+mod resnet;
+mod vit;
+
+pub use bert::Bert;
+pub use llama::Llama;
+pub use model::{Loaded, Network, open};
+pub use reranker::Reranker;
+pub use resnet::ResNet;
+pub use vit::Vit;

@@ -1,24 +1,17 @@
 //! Llama, written once: this code runs it in float and in int8.
 
 use candle_core::{DType, Device, Module, Result, Tensor, bail};
-use quantlane::ModelFile;
 use quantlane_candle::Activation;
 use quantlane_candle::nn::{
     Attention, AttentionCache, Embedding, FusedLinear, Gate, Linear, RmsNorm, VarBuilder,
     embedding, fused_linear, linear_b, linear_no_bias, rms_norm,
 };
 use quantlane_example_pipelines::generate::{LlamaConfig, Tokens};
-use quantlane_example_pipelines::model::Model;
 
-/// The model in `file`, which is a float checkpoint's or a saved one's.
-///
-/// # Errors
-/// If a layer is missing, stray or misshapen.
-pub fn open(file: ModelFile, config: &LlamaConfig) -> anyhow::Result<Box<dyn Model<Tokens>>> {
-    crate::model::open(file, |vb| Llama::new(config, &vb), Llama::forward)
-}
+use crate::Network;
 
-struct Llama {
+/// A decoder with a cache, which gives the logits of the tokens that come next.
+pub struct Llama {
     words: Embedding,
     layers: Vec<Layer>,
     norm: RmsNorm,
@@ -26,7 +19,10 @@ struct Llama {
     output: Option<Linear>,
 }
 
-impl Llama {
+impl Network for Llama {
+    type Config = LlamaConfig;
+    type Input = Tokens;
+
     fn new(config: &LlamaConfig, vb: &VarBuilder) -> Result<Self> {
         let (words, hidden) = (config.vocab_size, config.hidden_size);
         let layers =
@@ -41,7 +37,7 @@ impl Llama {
         })
     }
 
-    fn forward(&mut self, Tokens { ids, start, rows }: &Tokens) -> Result<Tensor> {
+    fn run(&mut self, Tokens { ids, start, rows }: &Tokens) -> Result<Tensor> {
         let mut x = self.words.forward(&Tensor::new(&ids[..], &Device::Cpu)?)?;
         for layer in &mut self.layers {
             if layer.cache.len() < *start {

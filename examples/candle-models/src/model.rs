@@ -1,44 +1,64 @@
-//! Any network, with the quantizer that knows its layers.
+//! From a network to a model that the programs can run, quantize and save.
 
 use candle_core::{Result, Tensor};
-use quantlane::ModelFile;
+use quantlane::{ModelFile, Recipe};
 use quantlane_candle::Quantizer;
 use quantlane_candle::nn::VarBuilder;
 use quantlane_example_pipelines::model::{Model, progress_bar};
 
-/// Makes the network by `construct` from `file`. `forward` runs it.
-pub(crate) fn open<N: 'static, I: 'static>(
-    file: ModelFile,
-    construct: impl FnOnce(VarBuilder) -> Result<N>,
-    forward: fn(&mut N, &I) -> Result<Tensor>,
-) -> anyhow::Result<Box<dyn Model<I>>> {
-    let mut quantizer = Quantizer::new().on_progress(progress_bar());
-    let network = quantizer.load_file(file.into(), construct)?;
-    Ok(Box::new(Managed {
-        network,
-        forward,
-        quantizer,
-    }))
+/// A model's layers and its forward pass.
+pub trait Network: Sized + 'static {
+    /// Its sizes.
+    type Config;
+    /// What a program gives it.
+    type Input;
+
+    /// Makes the layers from the weights in `vb`.
+    fn new(config: &Self::Config, vb: &VarBuilder) -> Result<Self>;
+
+    /// The forward pass.
+    fn run(&mut self, input: &Self::Input) -> Result<Tensor>;
 }
 
-struct Managed<N, I> {
-    network: N,
-    forward: fn(&mut N, &I) -> Result<Tensor>,
+/// [`Loaded::new`], as the programs take it.
+pub fn open<N: Network>(
+    file: ModelFile,
+    config: &N::Config,
+) -> anyhow::Result<Box<dyn Model<N::Input>>> {
+    Ok(Box::new(Loaded::<N>::new(file, config)?))
+}
+
+/// A network, with the quantizer that knows its layers.
+pub struct Loaded<N> {
+    /// In float, until [`Model::quantize`] is called.
+    pub network: N,
     quantizer: Quantizer,
 }
 
-impl<N, I> Model<I> for Managed<N, I> {
-    fn run(&mut self, input: &I) -> anyhow::Result<Vec<f32>> {
-        Ok((self.forward)(&mut self.network, input)?
-            .flatten_all()?
-            .to_vec1()?)
+impl<N: Network> Loaded<N> {
+    /// The model in `file`, which is a float checkpoint's or a saved one's.
+    pub fn new(file: ModelFile, config: &N::Config) -> anyhow::Result<Self> {
+        let mut quantizer = Quantizer::new().on_progress(progress_bar());
+        let network = quantizer.load_file(file.into(), |vb| N::new(config, &vb))?;
+        Ok(Self { network, quantizer })
+    }
+}
+
+impl<N: Network> Model<N::Input> for Loaded<N> {
+    fn run(&mut self, input: &N::Input) -> anyhow::Result<Vec<f32>> {
+        Ok(self.network.run(input)?.flatten_all()?.to_vec1()?)
     }
 
-    fn quantize(&mut self, samples: &mut dyn Iterator<Item = I>) -> anyhow::Result<()> {
+    fn configure(&mut self, pattern: &str, recipe: Recipe) -> anyhow::Result<()> {
+        self.quantizer.configure(pattern, recipe)?;
+        Ok(())
+    }
+
+    fn quantize(&mut self, samples: &mut dyn Iterator<Item = N::Input>) -> anyhow::Result<()> {
         let mut samples = samples.peekable();
         if samples.peek().is_some() {
             self.quantizer
-                .calibrate(samples, |sample| (self.forward)(&mut self.network, &sample))?;
+                .calibrate(samples, |sample| self.network.run(&sample))?;
         }
         Ok(self.quantizer.quantize()?)
     }

@@ -1,37 +1,27 @@
 //! A cross-encoder: BERT, and a head that scores each pair of texts.
 
 use candle_core::{Device, Module, Result, Tensor};
-use quantlane::ModelFile;
 use quantlane_candle::Activation;
 use quantlane_candle::nn::{Linear, VarBuilder, linear, linear_with_activation};
 use quantlane_example_pipelines::embed::{Batch, Config};
-use quantlane_example_pipelines::model::Model;
 
-use crate::bert::network::Network;
+use crate::{Bert, Network};
 
-/// The model in `file`, which is a float checkpoint's or a saved one's.
-///
-/// # Errors
-/// If a layer is missing, stray or misshapen.
-pub fn open(file: ModelFile, config: &Config) -> anyhow::Result<Box<dyn Model<Batch>>> {
-    crate::model::open(
-        file,
-        |vb| Reranker::new(config, &vb),
-        |model, batch| model.forward(batch),
-    )
-}
-
-struct Reranker {
-    encoder: Network,
+/// It takes a query and a text as one sequence.
+pub struct Reranker {
+    encoder: Bert,
     pooler: Linear,
     classifier: Linear,
 }
 
-impl Reranker {
+impl Network for Reranker {
+    type Config = Config;
+    type Input = Batch;
+
     fn new(config: &Config, vb: &VarBuilder) -> Result<Self> {
         let hidden = config.hidden_size;
         Ok(Self {
-            encoder: Network::new(config, vb)?,
+            encoder: Bert::new(config, vb)?,
             pooler: linear_with_activation(
                 hidden,
                 hidden,
@@ -44,9 +34,9 @@ impl Reranker {
     }
 
     /// One logit for each sequence.
-    fn forward(&self, batch: &Batch) -> Result<Tensor> {
+    fn run(&mut self, batch: &Batch) -> Result<Tensor> {
         let firsts = Tensor::from_iter(batch.spans().map(|(first, _)| first as u32), &Device::Cpu)?;
-        let states = self.encoder.forward(batch)?.index_select(&firsts, 0)?;
+        let states = self.encoder.run(batch)?.index_select(&firsts, 0)?;
         self.classifier.forward(&self.pooler.forward(&states)?)
     }
 }

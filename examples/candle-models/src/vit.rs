@@ -1,28 +1,17 @@
 //! A vision transformer, written once: this code runs it in float and in int8.
 
 use candle_core::{Device, Module, Result, Tensor};
-use quantlane::ModelFile;
 use quantlane_candle::Activation;
 use quantlane_candle::nn::{
     Attention, Conv2d, Conv2dConfig, FusedLinear, LayerNorm, Linear, VarBuilder, conv2d,
     fused_linear, layer_norm, linear, linear_with_activation,
 };
 use quantlane_example_pipelines::classify::{Pixels, VitConfig};
-use quantlane_example_pipelines::model::Model;
 
-/// The model in `file`, which is a float checkpoint's or a saved one's.
-///
-/// # Errors
-/// If a layer is missing, stray or misshapen.
-pub fn open(file: ModelFile, config: &VitConfig) -> anyhow::Result<Box<dyn Model<Pixels>>> {
-    crate::model::open(
-        file,
-        |vb| Vit::new(config, &vb),
-        |vit, photo| vit.forward(photo),
-    )
-}
+use crate::Network;
 
-struct Vit {
+/// The classifier of transformers' ViT.
+pub struct Vit {
     patches: Conv2d,
     class_token: Tensor,
     positions: Tensor,
@@ -31,7 +20,10 @@ struct Vit {
     classifier: Linear,
 }
 
-impl Vit {
+impl Network for Vit {
+    type Config = VitConfig;
+    type Input = Pixels;
+
     fn new(config: &VitConfig, vb: &VarBuilder) -> Result<Self> {
         let (hidden, patch) = (config.hidden_size, config.patch_size);
         let layers =
@@ -56,7 +48,7 @@ impl Vit {
     }
 
     /// One photo's logits.
-    fn forward(&self, photo: &Pixels) -> Result<Tensor> {
+    fn run(&mut self, photo: &Pixels) -> Result<Tensor> {
         let pixels = Tensor::from_slice(&photo.values, &photo.shape, &Device::Cpu)?;
         let patches = self
             .patches

@@ -36,8 +36,18 @@ impl Converter {
         self.insert(name, &self.read(source, shape)?, shape)
     }
 
-    /// One layer with the outputs of all of `parts`, which are named with their outputs.
+    /// A linear layer with a bias.
     pub fn linear(
+        &mut self,
+        name: &str,
+        source: &str,
+        [outputs, inputs]: [usize; 2],
+    ) -> Result<()> {
+        self.fused(name, &[(source.into(), outputs)], inputs, true)
+    }
+
+    /// One layer with the outputs of all of `parts`, which are named with their outputs.
+    pub fn fused(
         &mut self,
         name: &str,
         parts: &[(String, usize)],
@@ -60,6 +70,29 @@ impl Converter {
                 &values,
                 &[rows, inputs][..rank],
             )?;
+        }
+        Ok(())
+    }
+
+    /// The linear layers of layer `i` of BERT or ViT, which call their `attention` by other names.
+    pub fn encoder_layer(
+        &mut self,
+        i: usize,
+        attention: &str,
+        [hidden, inner]: [usize; 2],
+        qkv_bias: bool,
+    ) -> Result<()> {
+        let (ours, theirs) = (format!("layers.{i}"), format!("encoder.layer.{i}"));
+        let qkv =
+            ["query", "key", "value"].map(|part| (format!("{theirs}.{attention}.{part}"), hidden));
+        self.fused(&format!("{ours}.qkv"), &qkv, hidden, qkv_bias)?;
+        for (name, source, shape) in [
+            ("attention_output", "attention.output", [hidden, hidden]),
+            ("intermediate", "intermediate", [inner, hidden]),
+            ("output", "output", [hidden, inner]),
+        ] {
+            let source = format!("{theirs}.{source}.dense");
+            self.linear(&format!("{ours}.{name}"), &source, shape)?;
         }
         Ok(())
     }

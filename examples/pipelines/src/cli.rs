@@ -31,13 +31,13 @@ pub struct ModelArgs {
     /// Print one JSON object for each input, in order; any summary goes to standard error
     #[arg(long)]
     pub json: bool,
+    /// Let --save overwrite a file that holds something other than such a model
+    #[arg(long, requires = "save")]
+    force: bool,
 }
 
 impl ModelArgs {
-    /// The model that `--model` names, or else `default`.
-    ///
-    /// # Errors
-    /// As [`Source::resolve`], and if the flags ask a saved file for f32 weights.
+    /// The model that `--model` names, or else `default`. A saved file has no f32 weights to ask for.
     pub fn source(&self, default: &str) -> Result<Source> {
         let source = Source::resolve(self.model.as_deref().unwrap_or(default))?;
         ensure!(
@@ -50,15 +50,15 @@ impl ModelArgs {
     }
 
     /// Refuses a mistake in the environment or in `--save`, before any long work.
-    pub(crate) fn check(&self, saved: &Kind, force: bool) -> Result<()> {
+    pub fn check(&self, saved: &Kind) -> Result<()> {
         Isa::selected()?;
         let save = self.save.as_deref();
-        save.map_or(Ok(()), |path| saved.check(path, force))
+        save.map_or(Ok(()), |path| saved.check(path, self.force))
     }
 
     /// Leaves the naming of a saved model to the outermost context of `error`. Some of its causes
     /// know the path and some do not, so the context always gives it.
-    pub(crate) fn name_once(&self, error: Error) -> Error {
+    pub fn name_once(&self, error: Error) -> Error {
         let outer = error.to_string();
         let is_named_file = |path: &&str| outer.contains(path) && !Path::new(path).is_dir();
         let Some(path) = self.model.as_deref().filter(is_named_file) else {
@@ -70,10 +70,11 @@ impl ModelArgs {
     }
 
     /// Prints what `--compare` found: on stdout, unless that must hold JSON alone.
-    ///
-    /// # Errors
-    /// If stdout is closed.
-    pub fn print_summary(&self, summary: impl Display) -> io::Result<()> {
+    pub fn print_comparison(&self, agreement: &str, costs: Costs) -> io::Result<()> {
+        let summary = match costs.inputs {
+            0 => costs.to_string(),
+            _ => format!("agreement  {agreement}\n{costs}"),
+        };
         if self.json {
             // As with a warning, a closed stderr changes neither the results nor the exit status.
             let _ = writeln!(io::stderr(), "{summary}");
@@ -135,7 +136,7 @@ impl Display for Costs {
 }
 
 /// This process's arguments, for the program called `name`. It exits if they are wrong.
-pub(crate) fn parse<A: clap::Parser>(name: &'static str) -> A {
+pub fn parse<A: clap::Parser>(name: &'static str) -> A {
     A::from_arg_matches(&A::command().name(name).get_matches()).unwrap_or_else(|error| error.exit())
 }
 
@@ -153,7 +154,7 @@ pub fn finish(outcome: Result<()>) -> ExitCode {
 
 /// Runs `print`. A reader that has seen enough and closes the pipe, as `head` does, ends it with no
 /// error, so that the exit status can still tell of inputs that were skipped.
-pub(crate) fn until_closed(print: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn until_closed(print: impl FnOnce() -> Result<()>) -> Result<()> {
     match print() {
         Err(error) if is_closed_pipe(&error) => Ok(()),
         outcome => outcome,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use quantlane::{ModelFile, Progress, Step};
+use quantlane::{ModelFile, Progress, Recipe, Step};
 use quantlane_example_support::destination::Kind;
 
 use crate::cli::{Costs, ModelArgs};
@@ -15,6 +15,9 @@ use crate::hub::Source;
 pub trait Model<I> {
     /// Its outputs, row-major.
     fn run(&mut self, input: &I) -> Result<Vec<f32>>;
+
+    /// Has the layers whose names match `pattern` quantized by `recipe`.
+    fn configure(&mut self, pattern: &str, recipe: Recipe) -> Result<()>;
 
     /// Turns it to int8, having calibrated on `samples` if there are any.
     fn quantize(&mut self, samples: &mut dyn Iterator<Item = I>) -> Result<()>;
@@ -65,15 +68,26 @@ pub(crate) trait Description: Sized {
     /// Reads the small files of a model's folder, and refuses what it cannot follow.
     fn fetch(source: &Source) -> Result<Self>;
 
-    /// Reads back what [`insert_into`](Self::insert_into) added.
-    fn from_saved(file: &ModelFile) -> Result<Self>;
+    /// Reads back what [`insert_into`](Self::insert_into) added, and removes any tensors of it.
+    fn from_saved(file: &mut ModelFile) -> Result<Self>;
 
-    fn insert_into(&self, file: &mut ModelFile) -> Result<()>;
+    /// What an error says of a saved file at `source` that cannot be read back.
+    fn unreadable(source: &Source) -> String {
+        format!("{source} is unreadable or not {}", Self::SAVED.name)
+    }
 
-    fn config(&self) -> Self::Config;
+    fn insert_into(&self, config: &Self::Config, file: &mut ModelFile) -> Result<()>;
 
     /// The float layers of the checkpoint at `path`.
     fn read_checkpoint(&self, path: &Path) -> Result<ModelFile>;
+
+    /// The sizes of the network in `file`, which is a checkpoint's or a saved model's.
+    fn config(&self, file: &ModelFile) -> Result<Self::Config>;
+
+    /// The patterns of the layers that are not quantized in the default way, and their recipes.
+    fn recipes(_: &Self::Config) -> Vec<(&str, Recipe)> {
+        Vec::new()
+    }
 }
 
 /// A model whose weights have yet to be made into a network.
@@ -89,8 +103,8 @@ impl<D: Description> Found<D> {
         let (description, saved) = match &source {
             Source::Saved(path) => ModelFile::load(path)
                 .map_err(anyhow::Error::from)
-                .and_then(|file| Ok((D::from_saved(&file)?, Some(file))))
-                .with_context(|| format!("{source} is unreadable or not {}", D::SAVED.name))?,
+                .and_then(|mut file| Ok((D::from_saved(&mut file)?, Some(file))))
+                .with_context(|| D::unreadable(&source))?,
             _ => (
                 D::fetch(&source).with_context(|| format!("cannot use {source}"))?,
                 None,
@@ -110,31 +124,39 @@ impl<D: Description> Found<D> {
         open: Open<D::Config, I>,
         samples: &mut dyn Iterator<Item = I>,
     ) -> Result<Models<I>> {
-        let (config, mut float) = (self.description.config(), None);
-        let main = match self.saved.take() {
+        let (description, mut float) = (&self.description, None);
+        let (config, main) = match self.saved.take() {
             Some(file) => {
-                open(file, &config).with_context(|| format!("cannot use {}", self.source))?
+                let config = description
+                    .config(&file)
+                    .with_context(|| D::unreadable(&self.source))?;
+                let main =
+                    open(file, &config).with_context(|| format!("cannot use {}", self.source))?;
+                (config, main)
             }
             None => {
                 let path = self.source.weights()?;
                 let mut make = || {
-                    let file = self.description.read_checkpoint(&path)?;
-                    float = args
-                        .compare
-                        .then(|| open(file.clone(), &config))
-                        .transpose()?;
+                    let file = description.read_checkpoint(&path)?;
+                    let config = description.config(&file)?;
+                    if args.compare {
+                        float = Some(open(file.clone(), &config)?);
+                    }
                     let mut model = open(file, &config)?;
                     if !args.f32 {
+                        for (pattern, recipe) in D::recipes(&config) {
+                            model.configure(pattern, recipe)?;
+                        }
                         model.quantize(samples)?;
                     }
-                    anyhow::Ok(model)
+                    anyhow::Ok((config, model))
                 };
                 make().with_context(|| format!("cannot use {}", path.display()))?
             }
         };
         if let Some(path) = &args.save {
             let mut file = main.to_file()?;
-            self.description.insert_into(&mut file)?;
+            description.insert_into(&config, &mut file)?;
             file.save(path)?;
         }
         Ok(Models {
@@ -146,6 +168,20 @@ impl<D: Description> Found<D> {
     }
 }
 
+/// The description and the running forms of the model that `args` name, which needs no calibration.
+pub(crate) fn load<D: Description, I>(
+    args: &ModelArgs,
+    default: &str,
+    open: Open<D::Config, I>,
+) -> Result<(D, Models<I>)> {
+    let load = || {
+        let found = Found::<D>::new(args.source(default)?)?;
+        let models = found.load(args, open, &mut std::iter::empty())?;
+        Ok((found.description, models))
+    };
+    load().map_err(|error| args.name_once(error))
+}
+
 /// The model whose answers are printed, and with `--compare` the f32 one too.
 pub(crate) struct Models<I> {
     main: Box<dyn Model<I>>,
@@ -155,10 +191,15 @@ pub(crate) struct Models<I> {
 }
 
 impl<I> Models<I> {
+    /// The outputs of the main one, for an input that is no part of a comparison.
+    pub fn run_main(&mut self, input: &I) -> Result<Vec<f32>> {
+        finite(self.main.run(input)?)
+    }
+
     /// The outputs of each.
     pub fn run(&mut self, input: &I) -> Result<(Vec<f32>, Option<Vec<f32>>)> {
         let Some(float) = &mut self.float else {
-            return Ok((finite(self.main.run(input)?)?, None));
+            return Ok((self.run_main(input)?, None));
         };
         if !std::mem::replace(&mut self.warm, true) {
             // A first call starts threads and touches new memory, so it is not timed.

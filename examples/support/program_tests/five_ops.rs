@@ -181,6 +181,31 @@ fn a_save_that_fails_half_way_leaves_the_old_file_and_no_other() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_save_follows_a_link_and_keeps_the_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = with_dot();
+    let (link, results) = (folder.path().join("link"), folder.path().join("results"));
+    let save = || {
+        table(
+            program()
+                .current_dir(&folder)
+                .args(["dot.png", "--save", "link"]),
+        )
+    };
+    symlink("results", &link).unwrap();
+    save();
+    fs::set_permissions(&results, fs::Permissions::from_mode(0o640)).unwrap();
+    save();
+    assert!(link.is_symlink());
+    assert_eq!(
+        results.metadata().unwrap().permissions().mode() & 0o777,
+        0o640
+    );
+}
+
 #[test]
 fn a_large_photo_is_refused() {
     let folder = tempfile::tempdir().unwrap();

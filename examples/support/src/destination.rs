@@ -1,14 +1,12 @@
-//! Whether `--save` may write to a path.
+//! Whether `--save` may write to a path, and how it does.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use safetensors::tensor::Metadata;
 
-/// The most that safetensors allows.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+use crate::read_header;
 
 /// The kind of safetensors file that a program saves.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +32,7 @@ impl Kind {
 
     /// Whether the file at `path` is of this kind, by its header.
     pub fn is_at(&self, path: &Path) -> bool {
-        path.is_file()
-            && File::open(path)
-                .ok()
-                .and_then(read_header)
-                .is_some_and(|header| self.fits(&header))
+        path.is_file() && File::open(path).is_ok_and(|file| self.fits(file))
     }
 
     fn check_unnamed(&self, path: &Path, force: bool) -> Result<()> {
@@ -57,7 +51,7 @@ impl Kind {
         ensure!(old.is_file(), "it is not a regular file");
         if !force {
             ensure!(
-                old.len() == 0 || read_header(File::open(path)?).is_some_and(|old| self.fits(&old)),
+                old.len() == 0 || self.fits(File::open(path)?),
                 "it exists and is not {}; --force overwrites it",
                 self.name
             );
@@ -69,18 +63,35 @@ impl Kind {
         check_folder_of(&fs::canonicalize(path)?)
     }
 
-    fn fits(&self, header: &Metadata) -> bool {
-        let keys = header.metadata().as_ref();
-        keys.is_some_and(|keys| keys.contains_key("quantlane")) == self.model
-            && self.tensors.iter().all(|name| header.info(name).is_some())
+    fn fits(&self, mut file: File) -> bool {
+        read_header(&mut file).is_ok_and(|header| {
+            let keys = header.metadata().as_ref();
+            keys.is_some_and(|keys| keys.contains_key("quantlane")) == self.model
+                && self.tensors.iter().all(|name| header.info(name).is_some())
+        })
     }
 }
 
-fn read_header(mut file: File) -> Option<Metadata> {
-    let mut length = [0; 8];
-    file.read_exact(&mut length).ok()?;
-    let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= MAX_HEADER_BYTES)?;
-    serde_json::from_reader(BufReader::new(file.take(length))).ok()
+/// Puts `bytes` at `path` all at once, so that a failure leaves any old file as it was. A link is
+/// followed, and a file that is replaced hands on its permissions.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let old = fs::metadata(path).ok();
+    let mut path = std::path::absolute(path)?;
+    // `Kind::check` has refused a loop of links.
+    while let Ok(target) = fs::read_link(&path) {
+        path.pop();
+        path.push(target);
+    }
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    // Unlike `NamedTempFile::new_in`, this gives a new file the permissions that the umask allows.
+    let mut new = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+    if let Some(old) = old {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.as_file_mut().write_all(bytes)?;
+    new.as_file().sync_all()?;
+    new.persist(&path)?;
+    Ok(())
 }
 
 /// Saving makes a new file beside the old one.

@@ -1,10 +1,8 @@
 //! What Quantlane's example programs share. It knows no framework.
-//!
-//! Items that are hidden from these docs serve the programs alone, and may change in any release.
 
-#[doc(hidden)]
 pub mod destination;
 pub mod five_ops;
+mod header;
 pub mod photo;
 mod printable;
 pub mod timing;
@@ -12,7 +10,7 @@ pub mod timing;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-#[doc(hidden)]
+pub use header::read_header;
 pub use printable::printable;
 
 /// Turns a program's outcome into its exit status, with any error as one line on stderr.
@@ -26,7 +24,6 @@ pub fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
 }
 
 /// Each cause of `error` after a colon, apart from one that its wrapper has already quoted.
-#[doc(hidden)]
 pub fn causes(error: &anyhow::Error) -> String {
     let pairs = error.chain().zip(error.chain().skip(1));
     pairs

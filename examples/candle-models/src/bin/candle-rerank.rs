@@ -1,5 +1,8 @@
 //! Ranks texts for a query with a cross-encoder that Quantlane runs in int8, in candle.
 
+use candle_models::{Reranker, open};
+use quantlane_example_pipelines::rerank;
+
 fn main() -> std::process::ExitCode {
-    quantlane_example_pipelines::rerank::main(env!("CARGO_BIN_NAME"), candle_models::reranker::open)
+    rerank::main(env!("CARGO_BIN_NAME"), open::<Reranker>)
 }

@@ -1,16 +1,12 @@
 //! Which ResNet a checkpoint holds, read from the names and shapes of its tensors.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use quantlane::Conv2dOptions;
+use quantlane::ModelFile;
 use serde::{Deserialize, Serialize};
 
 use crate::hub::Weights;
-
-/// What timm's batch norms add to the variance.
-pub const NORM_EPSILON: f64 = 1e-5;
 
 /// A ResNet's layers, by their names in timm and torchvision. The last is the linear layer `fc`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -53,53 +49,25 @@ pub struct ConvSpec {
     pub stride: usize,
 }
 
-impl ConvSpec {
-    /// The shape of the weights.
-    pub fn shape(&self) -> [usize; 4] {
-        [self.outputs, self.inputs, self.kernel, self.kernel]
-    }
-
-    /// The stride and the padding, for a quantized layer.
-    pub fn options(&self) -> Conv2dOptions {
-        Conv2dOptions::new()
-            .with_stride([self.stride; 2])
-            .with_padding([self.kernel / 2; 4])
-    }
-}
-
 impl Architecture {
-    /// Reads the depth, widths and kind of block from a safetensors file.
-    ///
-    /// # Errors
-    /// If it cannot be read, if a tensor is missing or does not fit its neighbours, or if one is
-    /// left over: a variant with more layers would otherwise run, and give wrong answers.
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::of(&Weights::load(path)?, path)
+    /// That of the ResNet in `file`, which is a checkpoint's or a saved model's.
+    pub fn of(file: &ModelFile) -> Result<Self> {
+        Ok(serde_json::from_str(file.text("architecture")?)?)
     }
 
-    pub(super) fn of(weights: &Weights, path: &Path) -> Result<Self> {
+    pub(super) fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
+        Ok(file.insert_text("architecture", &serde_json::to_string(self)?)?)
+    }
+
+    /// Reads the depth, widths and kind of block. No tensor may be left over: a variant with more
+    /// layers would otherwise run, and give wrong answers.
+    pub(super) fn infer(weights: &Weights) -> Result<Self> {
         let shapes = (weights.shapes())
             .filter(|(name, _)| !name.ends_with(".num_batches_tracked"))
             .map(|(name, shape)| (name.clone(), shape.clone()));
         Shapes(shapes.collect())
             .into_architecture()
-            .with_context(|| format!("{path:?} is not a plain ResNet in timm's layout"))
-    }
-
-    /// The text that a saved model keeps.
-    ///
-    /// # Errors
-    /// As [`serde_json::to_string`].
-    pub fn to_json(&self) -> Result<String> {
-        Ok(serde_json::to_string(self)?)
-    }
-
-    /// Reads what [`to_json`](Self::to_json) wrote.
-    ///
-    /// # Errors
-    /// If `json` is something else.
-    pub fn from_json(json: &str) -> Result<Self> {
-        Ok(serde_json::from_str(json)?)
+            .context("it is not a plain ResNet in timm's layout")
     }
 }
 

@@ -1,6 +1,5 @@
 //! The photos that set a quantized model's scales, and the room left above what they reach.
 
-use anyhow::Result;
 use image::{Rgb, RgbImage, imageops};
 use quantlane::{Outliers, Recipe};
 use quantlane_example_support::photo::SAMPLES;
@@ -12,13 +11,13 @@ use super::{Architecture, BlockSpec, Pixels, Preprocess};
 const CROPS: [[u32; 3]; 4] = [[100, 50, 50], [80, 0, 0], [60, 100, 100], [40, 50, 25]];
 
 /// Crops of the embedded photos at several scales, every other one mirrored, made one at a time.
-pub fn default_calibration(preprocess: &Preprocess) -> impl Iterator<Item = Result<Pixels>> {
+pub fn default_calibration(preprocess: &Preprocess) -> impl Iterator<Item = Pixels> {
     SAMPLES.iter().flat_map(move |sample| {
         CROPS
             .iter()
             .enumerate()
             .map(move |(i, [side, across, down])| {
-                let photo = sample.decode()?;
+                let photo = sample.decode().expect("an embedded photo is whole");
                 let side = photo.width().min(photo.height()) * side / 100;
                 let left = (photo.width() - side) * across / 100;
                 let top = (photo.height() - side) * down / 100;
@@ -26,7 +25,7 @@ pub fn default_calibration(preprocess: &Preprocess) -> impl Iterator<Item = Resu
                 if i % 2 == 1 {
                     imageops::flip_horizontal_in_place(&mut crop);
                 }
-                Ok(preprocess.apply(&crop))
+                preprocess.apply(&crop)
             })
     })
 }
@@ -78,7 +77,7 @@ fn channels(pixels: &Pixels) -> impl Iterator<Item = &[f32]> {
 /// Any photo has the edges and textures that the first stages answer to. The last stage answers to
 /// whole objects, which a few photos mostly lack, so its largest values are still to come; and
 /// clipping those costs far more than coarser steps do.
-pub fn headroom(block: &BlockSpec) -> f32 {
+fn headroom(block: &BlockSpec) -> f32 {
     if block.name.starts_with("layer4.") {
         1.5
     } else {

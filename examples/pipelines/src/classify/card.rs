@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
+use quantlane::ModelFile;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,7 +35,7 @@ const TRAINING_ARGS: [&str; 4] = [
 ];
 
 /// It travels in a saved file, which then needs nothing else.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Card {
     pub(super) preprocess: Preprocess,
     /// Empty if they are unknown.
@@ -72,22 +73,20 @@ struct Labels {
 
 impl Card {
     /// Reads the config of `source`. A wrong model is thus refused before its weights are fetched.
-    pub(super) fn fetch(source: &Source) -> Result<Self> {
-        let unusable = || format!("cannot use {source}");
-        let json = Json::fetch(source, CONFIG).with_context(unusable)?;
+    pub(super) fn of_timm(source: &Source) -> Result<Self> {
+        let json = Json::fetch(source, CONFIG)?;
         let config = &json.value;
         let name = config.get("architecture").or(config.get("model_type"));
         ensure!(
             config["architecture"].as_str().is_some_and(is_plain_resnet),
-            "{source} is not a plain ResNet in timm's layout, such as timm/resnet18.a1_in1k, nor a \
-             ViT in that of transformers: its config.json describes {}",
+            "it is not a plain ResNet in timm's layout, such as timm/resnet18.a1_in1k, nor a ViT in \
+             that of transformers: its config.json describes {}",
             name.map_or("no architecture".into(), Value::to_string)
         );
-        check_network(&json).with_context(unusable)?;
-        let unusable = || format!("cannot use the config.json of {source}");
-        let config = Config::deserialize(config).with_context(unusable)?;
-        config.pretrained_cfg.check().with_context(unusable)?;
-        Self::new(config.pretrained_cfg, config.num_classes, &json).with_context(unusable)
+        check_network(&json)?;
+        let config = Config::deserialize(config).context(CONFIG)?;
+        config.pretrained_cfg.check().context(CONFIG)?;
+        Self::new(config.pretrained_cfg, config.num_classes, &json)
     }
 
     /// Takes the names of that many `classes`, and how they are scored, from the `config.json`.
@@ -104,10 +103,14 @@ impl Card {
         })
     }
 
-    pub(super) fn from_json(json: &str) -> Result<Self> {
-        let card: Self = serde_json::from_str(json)?;
+    pub(super) fn from_saved(file: &ModelFile) -> Result<Self> {
+        let card: Self = serde_json::from_str(file.text("card")?)?;
         card.preprocess.check()?;
         Ok(card)
+    }
+
+    pub(super) fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
+        Ok(file.insert_text("card", &serde_json::to_string(self)?)?)
     }
 
     pub(super) fn name(&self, class: usize) -> String {

@@ -4,61 +4,24 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use image::RgbImage;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
-use quantlane_example_support::destination::Kind;
 use quantlane_example_support::photo::{MAX_JPEG_PIXELS, MAX_PIXELS, SAMPLES};
 
 use super::calibration::Contrast;
-use super::card::{Card, Scoring};
+use super::card::Card;
 use super::photos::Reader;
-use super::report::{Answer, Comparison};
-use super::vit::{Vit, VitConfig};
-use super::{Pixels, Preprocess, default_calibration};
+use super::report::Answer;
+use super::resnet::ResNet;
+use super::vit::Vit;
+use super::{Architecture, Pixels, Preprocess, VitConfig, default_calibration};
 use crate::cli::{self, ModelArgs};
 use crate::hub::Source;
 use crate::model::{Description, Found, Models, Open};
 
 const DEFAULT_MODEL: &str = "timm/resnet18.a1_in1k";
-
-const SAVED: Kind = Vit::SAVED;
-
-/// What the program needs from a framework. Any error ends it.
-pub trait Framework {
-    /// The program's name.
-    const PROGRAM: &str;
-    /// The ResNet on built-in layers.
-    type Float;
-    /// The quantized ResNet.
-    type Int8;
-
-    /// Loads a timm checkpoint.
-    fn load_float(path: &Path) -> Result<Self::Float>;
-    /// Calibrates and quantizes.
-    fn quantize(
-        model: &Self::Float,
-        calibration: impl Iterator<Item = Result<Pixels>>,
-    ) -> Result<Self::Int8>;
-    /// [`quantize`](Self::quantize), for a model that is not needed afterwards.
-    fn into_int8(
-        model: Self::Float,
-        calibration: impl Iterator<Item = Result<Pixels>>,
-    ) -> Result<Self::Int8> {
-        Self::quantize(&model, calibration)
-    }
-    /// Writes the model and the text `card` to one file.
-    fn save(model: &Self::Int8, card: &str, path: &Path) -> Result<()>;
-    /// Reads what [`save`](Self::save) wrote.
-    fn load_saved(path: &Path) -> Result<(Self::Int8, String)>;
-    /// One photo's logits in f32.
-    fn run_float(model: &Self::Float, pixels: Pixels) -> Result<Vec<f32>>;
-    /// One photo's logits in int8.
-    fn run_int8(model: &Self::Int8, pixels: Pixels) -> Result<Vec<f32>>;
-    /// The bytes that the weights of each take.
-    fn sizes(int8: &Self::Int8, float: &Self::Float) -> (usize, usize);
-}
 
 /// Prints the five best classes of each photo, from a ResNet or a ViT that runs in int8
 #[derive(Parser)]
@@ -79,46 +42,77 @@ struct Args {
     calibrate: Option<PathBuf>,
     #[command(flatten)]
     model: ModelArgs,
-    /// Let --save overwrite a file that holds something other than such a model
-    #[arg(long, requires = "save")]
-    force: bool,
 }
 
-/// Runs the program on the framework `F`, for ResNets alone.
-pub fn main<F: Framework>() -> ExitCode {
-    main_with_vit::<F>(|_, _| bail!("this program runs only a ResNet"))
+/// Runs the program called `name` on this process's arguments.
+pub fn main(
+    name: &'static str,
+    resnet: Open<Architecture, Pixels>,
+    vit: Open<VitConfig, Pixels>,
+) -> ExitCode {
+    cli::finish(run(&cli::parse(name), resnet, vit))
 }
 
-/// Runs the program on the framework `F`, which makes a ViT by `open`.
-pub fn main_with_vit<F: Framework>(open: Open<VitConfig, Pixels>) -> ExitCode {
-    cli::finish(run::<F>(&cli::parse(F::PROGRAM), open))
-}
-
-fn run<F: Framework>(args: &Args, open: Open<VitConfig, Pixels>) -> Result<()> {
-    args.model.check(&SAVED, args.force)?;
+fn run(
+    args: &Args,
+    resnet: Open<Architecture, Pixels>,
+    vit: Open<VitConfig, Pixels>,
+) -> Result<()> {
+    args.model.check(&ResNet::SAVED)?;
     let mut reader = Reader::default();
-    let loaded = load::<F>(args, &mut reader, open);
-    let (model, card) = loaded.map_err(|error| args.model.name_once(error))?;
-    if let (Some(path), Model::Int8(int8) | Model::Both(int8, ..)) = (&args.model.save, &model) {
-        F::save(int8, &serde_json::to_string(&card)?, path)?;
-    }
-
-    cli::until_closed(|| classify_all(args, &mut reader, model, &card))?;
+    let loaded = args.model.source(DEFAULT_MODEL).and_then(|source| {
+        ensure!(
+            args.calibrate.is_none() || !matches!(source, Source::Saved(_)),
+            "--calibrate needs f32 weights, but a saved file like {source} is calibrated already"
+        );
+        match Vit::is_at(&source)? {
+            true => load::<Vit>(args, source, &mut reader, vit, false),
+            false => load::<ResNet>(args, source, &mut reader, resnet, true),
+        }
+    });
+    let (models, card) = loaded.map_err(|error| args.model.name_once(error))?;
+    cli::until_closed(|| classify_all(args, &mut reader, models, &card))?;
     reader.finish()
 }
 
-fn classify_all<F: Framework>(
+fn load<D: Description + AsRef<Card>>(
+    args: &Args,
+    source: Source,
+    reader: &mut Reader,
+    open: Open<D::Config, Pixels>,
+    needs_samples: bool,
+) -> Result<(Models<Pixels>, Card)> {
+    let found = Found::<D>::new(source)?;
+    let card = found.description.as_ref().clone();
+    let load = |samples: &mut dyn Iterator<Item = Pixels>| found.load(&args.model, open, samples);
+    let models = match &args.calibrate {
+        Some(folder) => calibrate(folder, reader, &card.preprocess, load)?,
+        None if needs_samples => {
+            load(&mut default_calibration(&card.preprocess).progress_with(progress_bar()?))?
+        }
+        None => load(&mut std::iter::empty())?,
+    };
+    Ok((models, card))
+}
+
+fn classify_all(
     args: &Args,
     reader: &mut Reader,
-    mut model: Model<F>,
+    mut models: Models<Pixels>,
     card: &Card,
 ) -> Result<()> {
+    let (mut inputs, mut agreed) = (0, 0);
     let mut classify = |input: &str, photo: &RgbImage| {
-        let answer = model.answer(input, card.preprocess.apply(photo), card.scoring)?;
-        if args.model.json {
-            answer.write_json(io::stdout())
-        } else {
-            answer.write_text(io::stdout(), card)
+        let (logits, float) = models.run(&card.preprocess.apply(photo))?;
+        let answer = Answer::new(input, &logits, card.scoring)?;
+        if let Some(float) = float {
+            inputs += 1;
+            agreed +=
+                usize::from(answer.best() == Answer::new(input, &float, card.scoring)?.best());
+        }
+        match args.model.json {
+            true => answer.write_json(io::stdout()),
+            false => answer.write_text(io::stdout(), card),
         }
     };
     if args.inputs.is_empty() {
@@ -129,64 +123,12 @@ fn classify_all<F: Framework>(
             classify(&path.to_string_lossy(), &photo)?;
         }
     }
-    if let Some(comparison) = model.comparison() {
-        args.model.print_summary(comparison)?;
+    if let Some(costs) = models.costs(inputs) {
+        let share = 100.0 * agreed as f64 / inputs as f64;
+        let agreement = format!("int8 picks f32's class for {agreed} of {inputs} ({share:.1}%)");
+        args.model.print_comparison(&agreement, costs)?;
     }
     Ok(())
-}
-
-fn load<F: Framework>(
-    args: &Args,
-    reader: &mut Reader,
-    open: Open<VitConfig, Pixels>,
-) -> Result<(Model<F>, Card)> {
-    let source = args.model.source(DEFAULT_MODEL)?;
-    ensure!(
-        args.calibrate.is_none() || !matches!(source, Source::Saved(_)),
-        "--calibrate needs f32 weights, but a saved file like {source} is calibrated already"
-    );
-    if Vit::is_at(&source)? {
-        let found = Found::<Vit>::new(source)?;
-        let preprocess = found.description.card.preprocess.clone();
-        let models = match &args.calibrate {
-            None => found.load(&args.model, open, &mut std::iter::empty())?,
-            Some(folder) => calibrate(folder, reader, &preprocess, |pixels| {
-                found.load(&args.model, open, pixels)
-            })?,
-        };
-        return Ok((
-            Model::Vit(models, Comparison::default()),
-            found.description.card,
-        ));
-    }
-    if let Source::Saved(path) = &source {
-        return F::load_saved(path)
-            .and_then(|(int8, card)| Ok((Model::Int8(int8), Card::from_json(&card)?)))
-            .with_context(|| format!("{source} is unreadable or not {}", SAVED.name));
-    }
-    let card = Card::fetch(&source)?;
-    let float = F::load_float(&source.weights()?)?;
-    if args.model.f32 {
-        return Ok((Model::Float(float), card));
-    }
-
-    let quantize = |pixels: &mut dyn Iterator<Item = Result<Pixels>>| {
-        if !args.model.compare {
-            return F::into_int8(float, pixels).map(Model::Int8);
-        }
-        let (int8, mut comparison) = (F::quantize(&float, pixels)?, Comparison::default());
-        (comparison.costs.int8.bytes, comparison.costs.f32.bytes) = F::sizes(&int8, &float);
-        Ok(Model::Both(int8, float, comparison))
-    };
-    let model = match &args.calibrate {
-        None => {
-            quantize(&mut default_calibration(&card.preprocess).progress_with(progress_bar()?))?
-        }
-        Some(folder) => calibrate(folder, reader, &card.preprocess, |pixels| {
-            quantize(&mut pixels.map(Ok))
-        })?,
-    };
-    Ok((model, card))
 }
 
 fn progress_bar() -> Result<ProgressBar> {
@@ -222,59 +164,4 @@ fn calibrate<M>(
         ));
     }
     Ok(model)
-}
-
-enum Model<F: Framework> {
-    Int8(F::Int8),
-    Float(F::Float),
-    Both(F::Int8, F::Float, Comparison),
-    Vit(Models<Pixels>, Comparison),
-}
-
-impl<F: Framework> Model<F> {
-    fn comparison(self) -> Option<Comparison> {
-        match self {
-            Self::Int8(_) | Self::Float(_) => None,
-            Self::Both(.., comparison) => Some(comparison),
-            Self::Vit(models, mut comparison) => {
-                comparison.costs = models.costs(comparison.costs.inputs)?;
-                Some(comparison)
-            }
-        }
-    }
-
-    /// With both precisions, the answer is that of int8.
-    fn answer<'a>(
-        &mut self,
-        input: &'a str,
-        pixels: Pixels,
-        scoring: Scoring,
-    ) -> Result<Answer<'a>> {
-        let new = |logits: &[f32]| Answer::new(input, logits, scoring);
-        match self {
-            Self::Int8(int8) => new(&F::run_int8(int8, pixels)?),
-            Self::Float(float) => new(&F::run_float(float, pixels)?),
-            Self::Vit(models, comparison) => {
-                let (logits, float) = models.run(&pixels)?;
-                let answer = new(&logits)?;
-                if let Some(float) = float {
-                    comparison.add(&answer, &new(&float)?);
-                }
-                Ok(answer)
-            }
-            Self::Both(int8, float, comparison) => {
-                let costs = &mut comparison.costs;
-                if costs.inputs == 0 {
-                    // A first call starts threads and touches new memory, so it is not timed.
-                    F::run_int8(int8, pixels.clone())?;
-                    F::run_float(float, pixels.clone())?;
-                }
-                let copy = pixels.clone();
-                let int8 = new(&costs.int8.timed(|| F::run_int8(int8, copy))?)?;
-                let float = new(&costs.f32.timed(|| F::run_float(float, pixels))?)?;
-                comparison.add(&int8, &float);
-                Ok(int8)
-            }
-        }
-    }
 }

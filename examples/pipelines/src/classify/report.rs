@@ -1,6 +1,5 @@
 //! From logits to what is printed.
 
-use std::fmt::{self, Display};
 use std::io::Write;
 
 use anyhow::{Result, ensure};
@@ -8,7 +7,6 @@ use quantlane_example_support::printable;
 use serde::Serialize;
 
 use super::card::{Card, Scoring};
-use crate::cli::Costs;
 
 const SHOWN: usize = 5;
 
@@ -22,10 +20,7 @@ pub(super) struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     pub(super) fn new(input: &'a str, logits: &[f32], scoring: Scoring) -> Result<Self> {
-        ensure!(
-            !logits.is_empty() && logits.iter().all(|logit| logit.is_finite()),
-            "the model's output for {input:?} is not finite: its weights are damaged"
-        );
+        ensure!(!logits.is_empty(), "the model has no classes");
         let mut classes: Vec<_> = (0..logits.len()).collect();
         classes.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
         classes.truncate(SHOWN);
@@ -43,6 +38,10 @@ impl<'a> Answer<'a> {
         })
     }
 
+    pub(super) fn best(&self) -> usize {
+        self.classes[0]
+    }
+
     pub(super) fn write_json(&self, mut out: impl Write) -> Result<()> {
         Ok(writeln!(out, "{}", serde_json::to_string(self)?)?)
     }
@@ -57,33 +56,5 @@ impl<'a> Answer<'a> {
             }
         }
         Ok(())
-    }
-}
-
-/// What `--compare` has found so far.
-#[derive(Default)]
-pub(super) struct Comparison {
-    pub(super) costs: Costs,
-    agreed: usize,
-}
-
-impl Comparison {
-    pub(super) fn add(&mut self, int8: &Answer, f32: &Answer) {
-        self.costs.inputs += 1;
-        self.agreed += usize::from(int8.classes[0] == f32.classes[0]);
-    }
-}
-
-impl Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (agreed, inputs) = (self.agreed, self.costs.inputs);
-        if inputs > 0 {
-            let share = 100.0 * agreed as f64 / inputs as f64;
-            writeln!(
-                f,
-                "agreement  int8 picks f32's class for {agreed} of {inputs} ({share:.1}%)"
-            )?;
-        }
-        self.costs.fmt(f)
     }
 }

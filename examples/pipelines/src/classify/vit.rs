@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Preprocess;
 use super::card::Card;
+use super::resnet::ResNet;
 use crate::checkpoint::Converter;
 use crate::hub::{Source, Weights};
 use crate::json::{CONFIG, Json};
@@ -19,7 +20,6 @@ const SIZES: &str = "vit.json";
 
 /// The sizes of a vision transformer, named as in its `config.json`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-#[non_exhaustive]
 pub struct VitConfig {
     /// The side of a photo.
     pub image_size: usize,
@@ -108,101 +108,63 @@ impl VitConfig {
     pub fn read_checkpoint(&self, path: &Path) -> Result<ModelFile> {
         let (hidden, inner, patch) = (self.hidden_size, self.intermediate_size, self.patch_size);
         let mut to = Converter::new(Weights::load(path)?, "vit.");
-        to.copy(
-            "patches.weight",
-            "embeddings.patch_embeddings.projection.weight",
-            &[hidden, 3, patch, patch],
-        )?;
-        to.copy(
-            "patches.bias",
-            "embeddings.patch_embeddings.projection.bias",
-            &[hidden],
-        )?;
-        to.insert(
-            "class_token",
-            &to.read("embeddings.cls_token", &[1, 1, hidden])?,
-            &[1, hidden],
-        )?;
-        let shape = [1, self.tokens(), hidden];
-        to.insert(
-            "positions",
-            &to.read("embeddings.position_embeddings", &shape)?,
-            &shape[1..],
-        )?;
+        let projection = |part| format!("embeddings.patch_embeddings.projection.{part}");
+        let filters = [hidden, 3, patch, patch];
+        to.copy("patches.weight", &projection("weight"), &filters)?;
+        to.copy("patches.bias", &projection("bias"), &[hidden])?;
+        for (name, source, rows) in [
+            ("class_token", "embeddings.cls_token", 1),
+            ("positions", "embeddings.position_embeddings", self.tokens()),
+        ] {
+            to.insert(name, &to.read(source, &[1, rows, hidden])?, &[rows, hidden])?;
+        }
         for i in 0..self.num_hidden_layers {
-            let ours = |part| format!("layers.{i}.{part}");
-            let theirs = |part: &str| format!("encoder.layer.{i}.{part}");
-            let qkv = ["query", "key", "value"]
-                .map(|part| (theirs(&format!("attention.attention.{part}")), hidden));
-            to.norm(&ours("attention_norm"), &theirs("layernorm_before"), hidden)?;
-            to.linear(&ours("qkv"), &qkv, hidden, self.qkv_bias)?;
-            to.linear(
-                &ours("attention_output"),
-                &[(theirs("attention.output.dense"), hidden)],
-                hidden,
-                true,
-            )?;
-            to.norm(
-                &ours("intermediate_norm"),
-                &theirs("layernorm_after"),
-                hidden,
-            )?;
-            to.linear(
-                &ours("intermediate"),
-                &[(theirs("intermediate.dense"), inner)],
-                hidden,
-                true,
-            )?;
-            to.linear(
-                &ours("output"),
-                &[(theirs("output.dense"), hidden)],
-                inner,
-                true,
-            )?;
+            to.encoder_layer(i, "attention.attention", [hidden, inner], self.qkv_bias)?;
+            for (name, source) in [
+                ("attention_norm", "layernorm_before"),
+                ("intermediate_norm", "layernorm_after"),
+            ] {
+                let source = format!("encoder.layer.{i}.{source}");
+                to.norm(&format!("layers.{i}.{name}"), &source, hidden)?;
+            }
         }
         to.norm("norm", "layernorm", hidden)?;
         to.prefix = "";
-        to.linear(
-            "classifier",
-            &[("classifier".into(), self.num_labels)],
-            hidden,
-            true,
-        )?;
+        to.linear("classifier", "classifier", [self.num_labels, hidden])?;
         Ok(to.file)
     }
 }
 
 pub(super) struct Vit {
-    pub(super) card: Card,
+    card: Card,
     config: VitConfig,
 }
 
 impl Vit {
     /// Whether `source` claims to be one.
     pub(super) fn is_at(source: &Source) -> Result<bool> {
-        Ok(match source {
-            Source::Saved(path) => Kind {
-                tensors: &[SIZES],
+        if let Source::Saved(path) = source {
+            let tensors = &[SIZES];
+            return Ok(Kind {
+                tensors,
                 ..Self::SAVED
             }
-            .is_at(path),
-            _ => {
-                Json::fetch(source, CONFIG)
-                    .with_context(|| format!("cannot use {source}"))?
-                    .value["model_type"]
-                    == "vit"
-            }
-        })
+            .is_at(path));
+        }
+        let json = Json::fetch(source, CONFIG).with_context(|| format!("cannot use {source}"))?;
+        Ok(json.value["model_type"] == "vit")
+    }
+}
+
+impl AsRef<Card> for Vit {
+    fn as_ref(&self) -> &Card {
+        &self.card
     }
 }
 
 impl Description for Vit {
     type Config = VitConfig;
-    const SAVED: Kind = Kind {
-        name: "a ResNet or a ViT written by --save",
-        model: true,
-        tensors: &["card"],
-    };
+    const SAVED: Kind = ResNet::SAVED;
 
     fn fetch(source: &Source) -> Result<Self> {
         let json = Json::fetch(source, CONFIG)?;
@@ -218,22 +180,22 @@ impl Description for Vit {
         })
     }
 
-    fn from_saved(file: &ModelFile) -> Result<Self> {
+    fn from_saved(file: &mut ModelFile) -> Result<Self> {
         let config: VitConfig = serde_json::from_str(file.text(SIZES)?)?;
         config.check()?;
         Ok(Self {
-            card: Card::from_json(file.text("card")?)?,
+            card: Card::from_saved(file)?,
             config,
         })
     }
 
-    fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
+    fn insert_into(&self, _: &VitConfig, file: &mut ModelFile) -> Result<()> {
         file.insert_text(SIZES, &serde_json::to_string(&self.config)?)?;
-        Ok(file.insert_text("card", &serde_json::to_string(&self.card)?)?)
+        self.card.insert_into(file)
     }
 
-    fn config(&self) -> VitConfig {
-        self.config.clone()
+    fn config(&self, _: &ModelFile) -> Result<VitConfig> {
+        Ok(self.config.clone())
     }
 
     fn read_checkpoint(&self, path: &Path) -> Result<ModelFile> {

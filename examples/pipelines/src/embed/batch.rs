@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Config, normalize};
+use super::Config;
+use super::head::normalize;
 
 /// The tokens of one or more sentences. All but `lengths` have one entry for each token.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,8 +12,6 @@ pub struct Batch {
     pub ids: Vec<u32>,
     /// Each token's place in its sentence.
     pub positions: Vec<u32>,
-    /// The sentence that each token belongs to.
-    pub owners: Vec<u32>,
     /// The number of tokens in each sentence.
     pub lengths: Vec<usize>,
 }
@@ -27,7 +26,7 @@ impl Batch {
         ensure!(!sentences.is_empty(), "a batch needs a sentence");
         let (words, longest) = (config.vocab_size, config.max_position_embeddings);
         let mut batch = Self::default();
-        for (owner, ids) in (0..).zip(sentences.iter().map(AsRef::as_ref)) {
+        for ids in sentences.iter().map(AsRef::as_ref) {
             let length = ids.len();
             ensure!(
                 (1..=longest).contains(&length),
@@ -38,7 +37,6 @@ impl Batch {
             }
             batch.ids.extend(ids);
             batch.positions.extend((0..).take(length));
-            batch.owners.resize(batch.ids.len(), owner);
             batch.lengths.push(length);
         }
         Ok(batch)
@@ -50,13 +48,14 @@ impl Batch {
         let width = states.len().checked_div(self.ids.len()).unwrap_or(0).max(1);
         // The sums point where the means do.
         let mut sums = vec![0.0; self.lengths.len() * width];
-        for (state, &owner) in states.chunks(width).zip(&self.owners) {
-            let sum = &mut sums[owner as usize * width..][..width];
-            sum.iter_mut()
-                .zip(state)
-                .for_each(|(sum, value)| *sum += value);
+        for (sum, (start, length)) in sums.chunks_mut(width).zip(self.spans()) {
+            for state in states.chunks(width).skip(start).take(length) {
+                sum.iter_mut()
+                    .zip(state)
+                    .for_each(|(sum, value)| *sum += value);
+            }
+            normalize(sum);
         }
-        sums.chunks_mut(width).for_each(normalize);
         sums
     }
 

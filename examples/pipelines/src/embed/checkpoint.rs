@@ -15,11 +15,11 @@ use crate::hub::Weights;
 ///
 /// # Errors
 /// If the file cannot be read, or a tensor is missing, is not finite or does not fit `config`.
-pub fn read_checkpoint(config: &Config, path: &Path) -> Result<ModelFile> {
+pub fn read_bert(config: &Config, path: &Path) -> Result<ModelFile> {
     Ok(read_encoder(config, Positions::plain(config), path)?.file)
 }
 
-/// [`read_checkpoint`] for any encoder, to which a head can be added.
+/// [`read_bert`] for any encoder, to which a head can be added.
 pub(crate) fn read_encoder(
     config: &Config,
     positions: Positions,
@@ -51,35 +51,14 @@ pub(crate) fn read_encoder(
     to.norm("norm", "embeddings.LayerNorm", hidden)?;
 
     for i in 0..config.num_hidden_layers {
-        let ours = |part| format!("layers.{i}.{part}");
-        let theirs = |part: &str| format!("encoder.layer.{i}.{part}");
-        let qkv = ["query", "key", "value"]
-            .map(|part| (theirs(&format!("attention.self.{part}")), hidden));
-        to.linear(&ours("qkv"), &qkv, hidden, true)?;
-        to.linear(
-            &ours("attention_output"),
-            &[(theirs("attention.output.dense"), hidden)],
-            hidden,
-            true,
-        )?;
-        to.norm(
-            &ours("attention_norm"),
-            &theirs("attention.output.LayerNorm"),
-            hidden,
-        )?;
-        to.linear(
-            &ours("intermediate"),
-            &[(theirs("intermediate.dense"), inner)],
-            hidden,
-            true,
-        )?;
-        to.linear(
-            &ours("output"),
-            &[(theirs("output.dense"), hidden)],
-            inner,
-            true,
-        )?;
-        to.norm(&ours("output_norm"), &theirs("output.LayerNorm"), hidden)?;
+        to.encoder_layer(i, "attention.self", [hidden, inner], true)?;
+        for (name, source) in [
+            ("attention_norm", "attention.output.LayerNorm"),
+            ("output_norm", "output.LayerNorm"),
+        ] {
+            let source = format!("encoder.layer.{i}.{source}");
+            to.norm(&format!("layers.{i}.{name}"), &source, hidden)?;
+        }
     }
     Ok(to)
 }

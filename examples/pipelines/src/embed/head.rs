@@ -67,6 +67,9 @@ impl Head {
             states.len() == batch.ids.len() * hidden,
             "the encoder's states are not {hidden} wide"
         );
+        if *self == Self::default() {
+            return Ok(batch.pool(states));
+        }
         let embed = |(start, length)| {
             let states = &states[start * hidden..][..length * hidden];
             let features = self.pooling.iter().flat_map(|pooling| {
@@ -179,7 +182,8 @@ fn tanh(x: f64) -> f64 {
     x / levels.fold(61.0, |below, odd| odd + x * x / below)
 }
 
-fn dot(a: &[f32], b: &[f32]) -> f64 {
+/// Of two embeddings, which have length 1, it is their cosine.
+pub fn dot(a: &[f32], b: &[f32]) -> f64 {
     let terms = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));
     terms.sum()
 }

@@ -1,17 +1,21 @@
 //! What a sentence model consists of besides its encoder's weights, and how that is saved.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use quantlane::{ModelFile, View};
+use quantlane_example_support::destination::Kind;
 use serde_json::json;
 
 use super::config::refuse_task_head;
-use super::head::Head;
 use super::modules::Modules;
 use super::positions::Positions;
 use super::settings::{MODEL_CONFIG, Settings, check_model_type};
 use super::tokenizer::refuse_token_types;
-use super::{Batch, Config, Encoder};
+use super::{Batch, Config, read_bert};
 use crate::hub::Source;
 use crate::json::{CONFIG, Json, read_text};
+use crate::model::{Description, finite};
 use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 
 const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
@@ -24,27 +28,27 @@ const ENCODER: &str = "encoder.json";
 const NEEDS_SETTINGS: &str = r#"{"model_type":"one that needs a newer version of this program"}"#;
 
 /// A model's configuration, tokenizer and the layers after its encoder.
-#[derive(Clone, Debug)]
 pub struct Metadata {
-    /// The encoder's sizes.
-    pub config: Config,
+    config: Config,
     /// The most tokens that a text may have, special ones included.
     pub(super) max_tokens: usize,
-    pub(super) positions: Positions,
+    positions: Positions,
     pub(super) settings: Settings,
     pub(super) tokenizer_json: String,
     config_json: String,
-    sentence_json: String,
-    settings_json: Option<String>,
 }
 
-impl Metadata {
-    pub(super) fn fetch(source: &Source) -> Result<Self> {
-        let config_json = read_text(&source.file(CONFIG)?)?;
-        Self::follow(source, config_json).with_context(|| format!("cannot use {source}"))
-    }
+impl Description for Metadata {
+    type Config = Config;
+    const SAVED: Kind = Kind {
+        name: "a sentence model written by --save",
+        model: true,
+        // A reranker and a language model have a tokenizer too, and other programs' models a config.
+        tensors: &[TOKENIZER, CONFIG, "positions"],
+    };
 
-    fn follow(source: &Source, config_json: String) -> Result<Self> {
+    fn fetch(source: &Source) -> Result<Self> {
+        let config_json = read_text(&source.file(CONFIG)?)?;
         let encoder = Json::parse(CONFIG, &config_json)?;
         // A wrong kind of model is the thing to report, not the files that it lacks.
         Config::from_json(&encoder)?;
@@ -62,97 +66,72 @@ impl Metadata {
         Self::new(config_json, tokenizer.json, length, settings)
     }
 
-    /// [`from_saved`](Self::from_saved), for a model whose embeddings [`Encoder::embed`] gives.
-    ///
-    /// # Errors
-    /// If a text is missing or unusable, or if the model needs more than mean pooling.
-    pub fn from_texts<'a>(text: impl Fn(&str) -> Option<&'a str>) -> Result<Self> {
-        const BEYOND: &str = "it needs more than mean pooling: read it with Metadata::from_saved";
-        let metadata = Self::from_saved(text, |_| bail!(BEYOND))?;
-        ensure!(metadata.settings.head == Head::default(), BEYOND);
-        Ok(metadata)
-    }
-
-    /// Reads back what [`texts`](Self::texts) and [`vectors`](Self::vectors) gave, through
-    /// functions that find them by name.
-    ///
-    /// # Errors
-    /// If a text or a vector is missing or unusable.
-    pub fn from_saved<'a>(
-        text: impl Fn(&str) -> Option<&'a str>,
-        vector: impl Fn(&str) -> Result<Vec<f32>>,
-    ) -> Result<Self> {
-        let (mut settings, config_name) = match text(SETTINGS) {
-            Some(json) => (serde_json::from_str(json).context(SETTINGS)?, ENCODER),
-            None => (Settings::default(), CONFIG),
+    fn from_saved(file: &mut ModelFile) -> Result<Self> {
+        let (mut settings, config_name) = match file.text(SETTINGS) {
+            Ok(json) => (serde_json::from_str(json).context(SETTINGS)?, ENCODER),
+            Err(_) => (Settings::default(), CONFIG),
         };
-        let (Some(config), Some(tokenizer)) = (text(config_name), text(TOKENIZER)) else {
+        let [Ok(config), Ok(tokenizer)] =
+            [config_name, TOKENIZER].map(|name| file.text(name).map(String::from))
+        else {
             bail!("it holds another architecture: embedding text needs a BERT and its tokenizer")
         };
         for (i, layer) in settings.head.layers.iter_mut().enumerate() {
-            let [weight, bias] = vector_names(i);
-            (layer.weight, layer.bias) = (vector(&weight)?, vector(&bias)?);
+            for (name, values) in vector_names(i).zip([&mut layer.weight, &mut layer.bias]) {
+                *values = file.tensor(&name)?.into_vec();
+                file.remove(&name);
+            }
         }
-        let length = if let Some(json) = text(SENTENCE_CONFIG) {
+        let length = if let Ok(json) = file.text(SENTENCE_CONFIG) {
             Json::parse(SENTENCE_CONFIG, json)?.get("max_seq_length")?
         } else {
-            refuse_task_head(&Json::parse(CONFIG, config)?)?;
+            refuse_task_head(&Json::parse(CONFIG, &config)?)?;
             None
         };
-        Self::new(config.to_owned(), tokenizer.to_owned(), length, settings)
+        Self::new(config, tokenizer, length, settings)
     }
 
-    /// The names and texts to save beside the weights.
-    pub fn texts(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let mut texts = vec![
-            (TOKENIZER, &*self.tokenizer_json),
-            (SENTENCE_CONFIG, &*self.sentence_json),
-        ];
-        match &self.settings_json {
-            Some(settings) => texts.extend([
-                (CONFIG, NEEDS_SETTINGS),
-                (ENCODER, &*self.config_json),
-                (SETTINGS, &**settings),
-            ]),
-            None => texts.push((CONFIG, &self.config_json)),
+    fn unreadable(source: &Source) -> String {
+        format!("cannot use {source}")
+    }
+
+    fn insert_into(&self, _: &Config, file: &mut ModelFile) -> Result<()> {
+        let length = json!({ "max_seq_length": self.max_tokens });
+        file.insert_text(SENTENCE_CONFIG, &length.to_string())?;
+        file.insert_text(TOKENIZER, &self.tokenizer_json)?;
+        if self.settings == Settings::default() {
+            return Ok(file.insert_text(CONFIG, &self.config_json)?);
         }
-        texts.into_iter()
+        file.insert_text(CONFIG, NEEDS_SETTINGS)?;
+        file.insert_text(ENCODER, &self.config_json)?;
+        file.insert_text(SETTINGS, &serde_json::to_string(&self.settings)?)?;
+        for (i, layer) in self.settings.head.layers.iter().enumerate() {
+            for (name, values) in vector_names(i).zip([&layer.weight, &layer.bias]) {
+                file.insert_tensor(&name, &View::from(&values[..]))?;
+            }
+        }
+        Ok(())
     }
 
-    /// The names and values to save as tensors of rank 1: the weights of any Dense modules.
-    pub fn vectors(&self) -> impl Iterator<Item = (String, &[f32])> {
-        let layers = self.settings.head.layers.iter().enumerate();
-        layers.flat_map(|(i, layer)| {
-            vector_names(i)
-                .into_iter()
-                .zip([&*layer.weight, &*layer.bias])
-        })
+    fn read_checkpoint(&self, path: &Path) -> Result<ModelFile> {
+        read_bert(&self.config, path)
     }
 
-    /// [`Batch::pack`], with the positions that this model gives to tokens. A RoBERTa needs it.
-    ///
-    /// # Errors
-    /// As that.
-    pub fn pack(&self, sentences: &[impl AsRef<[u32]>]) -> Result<Batch> {
+    fn config(&self, _: &ModelFile) -> Result<Config> {
+        Ok(self.config.clone())
+    }
+}
+
+impl Metadata {
+    /// [`Batch::pack`], with the positions that this model gives to tokens.
+    pub fn pack(&self, sentences: &[Vec<u32>]) -> Result<Batch> {
         self.positions.pack(sentences, &[], &self.config)
     }
 
-    /// The embeddings of a batch's sentences, each of length 1, one after another. They are pooled
-    /// from the states of `encoder`, and go through any further layers, as this model asks.
-    ///
-    /// # Errors
-    /// If `encoder` fails.
-    pub fn embed(&self, encoder: &dyn Encoder, batch: &Batch) -> Result<Vec<f32>> {
+    /// The embeddings of a batch's sentences, one after another, from its tokens' `states`.
+    pub fn embed(&self, states: &[f32], batch: &Batch) -> Result<Vec<f32>> {
         let head = &self.settings.head;
-        if *head == Head::default() {
-            encoder.embed(batch)
-        } else {
-            head.apply(
-                &encoder.token_states(batch)?,
-                self.config.hidden_size,
-                batch,
-            )
-        }
+        finite(head.apply(states, self.config.hidden_size, batch)?)
     }
 
     fn new(
@@ -166,8 +145,6 @@ impl Metadata {
         settings.head.check(config.hidden_size)?;
         let positions = Positions::new(&json, &config, false)?;
         let max_tokens = positions.longest().min(length.unwrap_or(usize::MAX));
-        let settings_json =
-            (settings != Settings::default()).then(|| serde_json::to_string(&settings));
         Ok(Self {
             config,
             max_tokens,
@@ -175,12 +152,12 @@ impl Metadata {
             settings,
             tokenizer_json,
             config_json,
-            sentence_json: json!({ "max_seq_length": max_tokens }).to_string(),
-            settings_json: settings_json.transpose()?,
         })
     }
 }
 
-fn vector_names(layer: usize) -> [String; 2] {
-    ["weight", "bias"].map(|part| format!("dense.{layer}.{part}"))
+fn vector_names(layer: usize) -> impl Iterator<Item = String> {
+    ["weight", "bias"]
+        .into_iter()
+        .map(move |part| format!("dense.{layer}.{part}"))
 }

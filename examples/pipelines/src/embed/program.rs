@@ -6,23 +6,20 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
-use quantlane_example_support::destination::Kind;
 
-use super::Framework;
-use super::models::Models;
+use super::head::dot;
+use super::metadata::Metadata;
 use super::report::{Query, Report};
 use super::tokenizer::Tokenizer;
+use super::{Batch, Config};
 use crate::cli::{self, ModelArgs, warn};
+use crate::model::{self, Description, Models, Open};
 use crate::text::input::{Input, SAMPLE_QUERY, SAMPLES, Sink};
+use crate::text::tally::Tally;
 
-const SAVED: Kind = Kind {
-    name: "a sentence model written by --save",
-    model: true,
-    // A reranker and a language model have a tokenizer too, and other programs' models a config.
-    tensors: &["tokenizer.json", "config.json", "positions"],
-};
+const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
 /// Embeds text with an int8 BERT or RoBERTa, by default sentence-transformers/all-MiniLM-L6-v2.
 ///
@@ -51,30 +48,51 @@ struct Args {
     top: NonZeroUsize,
     #[command(flatten)]
     model: ModelArgs,
-    /// Let --save overwrite a file that holds something other than such a model
-    #[arg(long, requires = "save")]
-    force: bool,
 }
 
 /// Runs the program called `name` on this process's arguments.
-pub fn main<F: Framework>(name: &'static str) -> ExitCode {
-    cli::finish(run::<F>(cli::parse(name)))
+pub fn main(name: &'static str, open: Open<Config, Batch>) -> ExitCode {
+    cli::finish(run(cli::parse(name), open))
 }
 
-fn run<F: Framework>(mut args: Args) -> Result<()> {
-    args.model.check(&SAVED, args.force)?;
+fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
+    args.model.check(&Metadata::SAVED)?;
     if args.texts.is_empty() && args.file.is_none() {
         args.texts = SAMPLES.map(OsString::from).into();
         args.query.get_or_insert_with(|| SAMPLE_QUERY.into());
     }
-    let mut input = Input::open(args.file.as_deref(), std::mem::take(&mut args.texts))?;
-    let models = Models::load::<F>(&args.model).map_err(|error| args.model.name_once(error))?;
-    let mut pipeline = Pipeline::new(models, &args)?;
+    let mut input = Input::open(args.file.as_deref(), args.texts)?;
+    let (metadata, mut models) = model::load::<Metadata, _>(&args.model, DEFAULT_MODEL, open)?;
+    let tokenizer = Tokenizer::new(&metadata, args.query.is_some())?;
+    let mut query = None;
+    if let Some(text) = args.query {
+        let ids = encode(&tokenizer.for_query(), "the query", &text)?;
+        if let Some(name) = &metadata.settings.similarity {
+            bail!("cannot rank: the model's similarity_fn_name is {name:?}, not \"cosine\"");
+        }
+        let batch = metadata.pack(&[ids])?;
+        let embedding = metadata.embed(&models.run_main(&batch)?, &batch)?;
+        query = Some(Query { text, embedding });
+    }
+    let mut pipeline = Pipeline {
+        metadata,
+        models,
+        tokenizer,
+        report: Report::new(args.model.json, query, args.top.get()),
+        texts: Vec::new(),
+        sentences: Vec::new(),
+        cosines: Tally::EMPTY,
+    };
     cli::until_closed(|| {
         input.feed(&mut pipeline)?;
         pipeline.report.finish()?;
-        if let Some(comparison) = &pipeline.models.comparison {
-            args.model.print_summary(comparison)?;
+        let Tally { count, lowest, .. } = pipeline.cosines;
+        if let Some(costs) = pipeline.models.costs(count) {
+            let mean = pipeline.cosines.mean();
+            let agreement = format!(
+                "cosine between int8 and f32: mean {mean:.4}, lowest {lowest:.4} of {count}"
+            );
+            args.model.print_comparison(&agreement, costs)?;
         }
         Ok(())
     })?;
@@ -83,30 +101,14 @@ fn run<F: Framework>(mut args: Args) -> Result<()> {
 
 /// Gathers texts into batches, and passes their embeddings on to the report.
 struct Pipeline {
-    models: Models,
+    metadata: Metadata,
+    models: Models<Batch>,
     tokenizer: Tokenizer,
     report: Report,
     texts: Vec<String>,
     sentences: Vec<Vec<u32>>,
-}
-
-impl Pipeline {
-    fn new(models: Models, args: &Args) -> Result<Self> {
-        let tokenizer = Tokenizer::new(&models.metadata, args.query.is_some())?;
-        let mut query = None;
-        if let Some(text) = args.query.clone() {
-            let embedding =
-                models.embed_query(&encode(&tokenizer.for_query(), "the query", &text)?)?;
-            query = Some(Query { text, embedding });
-        }
-        Ok(Self {
-            models,
-            tokenizer,
-            report: Report::new(args.model.json, query, args.top.get()),
-            texts: Vec::new(),
-            sentences: Vec::new(),
-        })
-    }
+    /// Between int8's embeddings and f32's.
+    cosines: Tally,
 }
 
 impl Sink for Pipeline {
@@ -120,10 +122,18 @@ impl Sink for Pipeline {
         if self.texts.is_empty() {
             return Ok(());
         }
-        let embeddings = self.models.embed(&self.sentences)?;
-        self.sentences.clear();
-        for (text, embedding) in self.texts.drain(..).zip(embeddings) {
-            self.report.add(text, &embedding)?;
+        let batch = self.metadata.pack(&std::mem::take(&mut self.sentences))?;
+        let (states, float) = self.models.run(&batch)?;
+        let embeddings = self.metadata.embed(&states, &batch)?;
+        let width = embeddings.len() / self.texts.len();
+        if let Some(float) = float {
+            let exact = self.metadata.embed(&float, &batch)?;
+            for (quantized, exact) in embeddings.chunks(width).zip(exact.chunks(width)) {
+                self.cosines.add(dot(quantized, exact));
+            }
+        }
+        for (text, embedding) in self.texts.drain(..).zip(embeddings.chunks(width)) {
+            self.report.add(text, embedding)?;
         }
         Ok(self.report.flush()?)
     }

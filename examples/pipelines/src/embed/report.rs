@@ -6,18 +6,11 @@ use anyhow::Result;
 use quantlane_example_support::printable;
 use serde::Serialize;
 
+use super::head::dot;
 use crate::text::ranking::Ranking;
 
 /// How many of an embedding's values a person is shown.
 const PREVIEW: usize = 4;
-
-/// The cosine between two embeddings, which have length 1.
-pub fn cosine(a: &[f32], b: &[f32]) -> f64 {
-    a.iter()
-        .zip(b)
-        .map(|(&a, &b)| f64::from(a) * f64::from(b))
-        .sum()
-}
 
 pub struct Query {
     pub text: String,
@@ -54,7 +47,7 @@ impl Report {
         let similarity = self
             .query
             .as_ref()
-            .map(|query| cosine(&query.embedding, embedding) as f32);
+            .map(|query| dot(&query.embedding, embedding) as f32);
         if self.json {
             serde_json::to_writer(
                 &mut self.out,

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use serde::Deserialize;
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token, TruncationDirection};
 
-use super::Metadata;
+use super::metadata::Metadata;
 use super::settings::Prompts;
 use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 

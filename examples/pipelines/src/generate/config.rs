@@ -12,7 +12,6 @@ use crate::json::{CONFIG, Json};
 
 /// The sizes of a Llama, named as in its `config.json`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct LlamaConfig {
     /// Rows of the table of words.
     pub vocab_size: usize,
@@ -158,8 +157,8 @@ impl LlamaConfig {
                 &theirs("input_layernorm.weight"),
                 &[hidden],
             )?;
-            to.linear(&ours("qkv"), &qkv, hidden, self.attention_bias)?;
-            to.linear(
+            to.fused(&ours("qkv"), &qkv, hidden, self.attention_bias)?;
+            to.fused(
                 &ours("attention_output"),
                 &[attention("o", hidden)],
                 widths[0],
@@ -170,13 +169,13 @@ impl LlamaConfig {
                 &theirs("post_attention_layernorm.weight"),
                 &[hidden],
             )?;
-            to.linear(
+            to.fused(
                 &ours("gate_up"),
                 &[mlp("gate", inner), mlp("up", inner)],
                 hidden,
                 self.mlp_bias,
             )?;
-            to.linear(&ours("down"), &[mlp("down", hidden)], inner, self.mlp_bias)?;
+            to.fused(&ours("down"), &[mlp("down", hidden)], inner, self.mlp_bias)?;
         }
         to.copy("norm.weight", "model.norm.weight", &[hidden])?;
         Ok(to.file)

@@ -162,20 +162,20 @@ impl Description for Generator {
         Ok(model)
     }
 
-    fn from_saved(file: &ModelFile) -> Result<Self> {
+    fn from_saved(file: &mut ModelFile) -> Result<Self> {
         Self::new(
             serde_json::from_str(file.text(SETTINGS)?)?,
             file.text(TOKENIZER)?.to_owned(),
         )
     }
 
-    fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
+    fn insert_into(&self, _: &LlamaConfig, file: &mut ModelFile) -> Result<()> {
         file.insert_text(SETTINGS, &serde_json::to_string(&self.settings)?)?;
         Ok(file.insert_text(TOKENIZER, &self.tokenizer_json)?)
     }
 
-    fn config(&self) -> LlamaConfig {
-        self.config.clone()
+    fn config(&self, _: &ModelFile) -> Result<LlamaConfig> {
+        Ok(self.config.clone())
     }
 
     fn read_checkpoint(&self, path: &Path) -> Result<ModelFile> {

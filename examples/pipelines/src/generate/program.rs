@@ -22,8 +22,8 @@ const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const SAMPLE_PROMPT: &str = "What is the capital of France?";
 const MAX_TOKENS: usize = 256;
 
-/// A prompt is read this many tokens at a time, which bounds the memory and changes no bit.
-const READ_TOKENS: usize = 256;
+/// A prompt is prefilled this many tokens at a time, which bounds the memory and changes no bit.
+const PREFILL_TOKENS: usize = 256;
 
 /// Streams an answer from an int8 Llama, by default HuggingFaceTB/SmolLM2-135M-Instruct.
 ///
@@ -51,9 +51,6 @@ struct Args {
     perplexity: Option<PathBuf>,
     #[command(flatten)]
     model: ModelArgs,
-    /// Let --save overwrite a file that holds something other than such a model
-    #[arg(long, requires = "save")]
-    force: bool,
 }
 
 fn temperature(text: &str) -> Result<f64> {
@@ -69,7 +66,7 @@ fn temperature(text: &str) -> Result<f64> {
 pub fn main(name: &'static str, open: Open<LlamaConfig, Tokens>) -> ExitCode {
     let args: Args = cli::parse(name);
     cli::finish(cli::until_closed(|| {
-        args.model.check(&Generator::SAVED, args.force)?;
+        args.model.check(&Generator::SAVED)?;
         match &args.perplexity {
             Some(path) => score(&args.model, path, open),
             None => answer(&args, open),
@@ -123,7 +120,9 @@ fn score(args: &ModelArgs, path: &Path, open: Open<LlamaConfig, Tokens>) -> Resu
     }
     if let Some((float, costs)) = float.zip(models.costs(tokens)) {
         let change = 100.0 * (perplexity / float - 1.0);
-        args.print_summary(format_args!("agreement  perplexity {perplexity:.4} in int8, {float:.4} in f32 ({change:+.2}%)\n{costs}"))?;
+        let agreement =
+            format!("perplexity {perplexity:.4} in int8, {float:.4} in f32 ({change:+.2}%)");
+        args.print_comparison(&agreement, costs)?;
     }
     Ok(())
 }
@@ -166,7 +165,7 @@ fn answer(args: &Args, open: Open<LlamaConfig, Tokens>) -> Result<()> {
     }
     let (mut seen, mut steps, mut agreed) = (0, 0, 0);
     while ids.len() - asked < args.max_tokens.unwrap_or(MAX_TOKENS) && ids.len() < context {
-        let end = ids.len().min(seen + READ_TOKENS);
+        let end = ids.len().min(seen + PREFILL_TOKENS);
         let rows = usize::from(end == ids.len());
         let (logits, float) = models.run(&Tokens {
             ids: ids[seen..end].to_vec(),
@@ -209,9 +208,8 @@ fn answer(args: &Args, open: Open<LlamaConfig, Tokens>) -> Result<()> {
         ));
     }
     if let Some(costs) = models.costs(steps) {
-        args.model.print_summary(format_args!(
-            "agreement  int8's likeliest token is f32's at {agreed} of {steps} steps\n{costs}"
-        ))?;
+        let agreement = format!("int8's likeliest token is f32's at {agreed} of {steps} steps");
+        args.model.print_comparison(&agreement, costs)?;
     }
     Ok(())
 }

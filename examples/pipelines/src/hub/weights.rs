@@ -8,13 +8,11 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use half::{bf16, f16};
+use quantlane_example_support::read_header;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::json::{Json, read_text};
-
-/// The limit that safetensors sets.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// The name of a checkpoint that is one file.
 pub(super) const WHOLE: &str = "model.safetensors";
@@ -74,7 +72,7 @@ impl Weights {
     fn add(&mut self, path: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let mut file =
             File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (start, metadata) = read_header(&mut file)
+        let (start, metadata) = whole_header(&mut file)
             .map_err(|error| anyhow!("{} is not a safetensors file: {error}", path.display()))?;
         let tensors = metadata
             .tensors()
@@ -142,18 +140,9 @@ pub(crate) fn check_finite(name: &str, values: &[f32]) -> Result<()> {
     Ok(())
 }
 
-/// The header, and where it ends.
-fn read_header(file: &mut File) -> Result<(u64, Metadata)> {
-    let (size, mut length) = (file.metadata()?.len(), [0; size_of::<u64>()]);
-    file.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    ensure!(
-        length <= MAX_HEADER_BYTES.min(size),
-        "its header is too large"
-    );
-    let mut header = vec![0; length as usize];
-    file.read_exact(&mut header)?;
-    let metadata: Metadata = serde_json::from_slice(&header)?;
+/// The header of a file that has all its tensors, and where it ends.
+fn whole_header(file: &mut File) -> Result<(u64, Metadata)> {
+    let (size, metadata) = (file.metadata()?.len(), read_header(file)?);
     let start = file.stream_position()?;
     let (found, wanted) = (size.saturating_sub(start), metadata.data_len() as u64);
     ensure!(

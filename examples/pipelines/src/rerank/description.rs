@@ -153,20 +153,20 @@ impl Description for CrossEncoder {
         )
     }
 
-    fn from_saved(file: &ModelFile) -> Result<Self> {
+    fn from_saved(file: &mut ModelFile) -> Result<Self> {
         Self::new(
             serde_json::from_str(file.text(SETTINGS)?)?,
             file.text(TOKENIZER)?.to_owned(),
         )
     }
 
-    fn insert_into(&self, file: &mut ModelFile) -> Result<()> {
+    fn insert_into(&self, _: &Config, file: &mut ModelFile) -> Result<()> {
         file.insert_text(SETTINGS, &serde_json::to_string(&self.settings)?)?;
         Ok(file.insert_text(TOKENIZER, &self.tokenizer_json)?)
     }
 
-    fn config(&self) -> Config {
-        self.positions.sized(&self.config)
+    fn config(&self, _: &ModelFile) -> Result<Config> {
+        Ok(self.positions.sized(&self.config))
     }
 
     fn read_checkpoint(&self, path: &Path) -> Result<ModelFile> {
@@ -179,8 +179,8 @@ impl Description for CrossEncoder {
             false => ["classifier.dense", "classifier.out_proj"],
         };
         to.prefix = "";
-        to.linear("pooler", &[(pooler.into(), hidden)], hidden, true)?;
-        to.linear("classifier", &[(classifier.into(), 1)], hidden, true)?;
+        to.linear("pooler", pooler, [hidden, hidden])?;
+        to.linear("classifier", classifier, [1, hidden])?;
         Ok(to.file)
     }
 }

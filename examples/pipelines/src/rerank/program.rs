@@ -15,9 +15,10 @@ use tokenizers::Encoding;
 use super::description::CrossEncoder;
 use crate::cli::{self, ModelArgs, warn};
 use crate::embed::{Batch, Config};
-use crate::model::{Description, Found, Models, Open};
+use crate::model::{self, Description, Models, Open};
 use crate::text::input::{Input, SAMPLE_QUERY, SAMPLES, Sink};
 use crate::text::ranking::Ranking;
+use crate::text::tally::Tally;
 
 const DEFAULT_MODEL: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
 
@@ -43,9 +44,6 @@ struct Args {
     top: NonZeroUsize,
     #[command(flatten)]
     model: ModelArgs,
-    /// Let --save overwrite a file that holds something other than such a model
-    #[arg(long, requires = "save")]
-    force: bool,
 }
 
 /// Runs the program called `name` on this process's arguments.
@@ -54,17 +52,12 @@ pub fn main(name: &'static str, open: Open<Config, Batch>) -> ExitCode {
 }
 
 fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
-    args.model.check(&CrossEncoder::SAVED, args.force)?;
+    args.model.check(&CrossEncoder::SAVED)?;
     if args.texts.is_empty() && args.file.is_none() {
         args.texts = SAMPLES.map(OsString::from).into();
     }
     let mut input = Input::open(args.file.as_deref(), args.texts)?;
-    let load = || {
-        let found = Found::<CrossEncoder>::new(args.model.source(DEFAULT_MODEL)?)?;
-        let models = found.load(&args.model, open, &mut std::iter::empty())?;
-        Ok((found.description, models))
-    };
-    let (description, models) = load().map_err(|error| args.model.name_once(error))?;
+    let (description, models) = model::load(&args.model, DEFAULT_MODEL, open)?;
     let mut scorer = Scorer {
         description,
         models,
@@ -72,23 +65,20 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         ranking: (!args.model.json).then(|| Ranking::new(args.top.get())),
         texts: Vec::new(),
         pairs: Vec::new(),
-        errors: Errors::default(),
+        errors: Tally::EMPTY,
     };
     cli::until_closed(|| {
         input.feed(&mut scorer)?;
         if let Some(ranking) = scorer.ranking {
             ranking.write(io::stdout().lock(), "Best for", scorer.query)?;
         }
-        let Errors {
-            count,
-            sum,
-            largest,
-        } = scorer.errors;
+        let Tally { count, highest, .. } = scorer.errors;
         if let Some(costs) = scorer.models.costs(count).filter(|_| count > 0) {
-            let mean = sum / count as f64;
-            args.model.print_summary(format_args!(
-            "agreement  int8's logit is off f32's by {mean:.4} on average, and {largest:.4} at most, of {count}\n{costs}"
-        ))?;
+            let mean = scorer.errors.mean();
+            let agreement = format!(
+                "int8's logit is off f32's by {mean:.4} on average, and {highest:.4} at most, of {count}"
+            );
+            args.model.print_comparison(&agreement, costs)?;
         }
         Ok(())
     })?;
@@ -104,15 +94,8 @@ struct Scorer<'a> {
     ranking: Option<Ranking>,
     texts: Vec<String>,
     pairs: Vec<Encoding>,
-    errors: Errors,
-}
-
-/// How far int8's scores have been from f32's.
-#[derive(Default)]
-struct Errors {
-    count: usize,
-    sum: f64,
-    largest: f64,
+    /// How far int8's scores have been from f32's.
+    errors: Tally,
 }
 
 #[derive(Serialize)]
@@ -145,10 +128,7 @@ impl Sink for Scorer<'_> {
         let (scores, exact) = self.models.run(&self.description.pack(&self.pairs)?)?;
         self.pairs.clear();
         for (score, exact) in scores.iter().zip(exact.iter().flatten()) {
-            let error = f64::from(score - exact).abs();
-            self.errors.count += 1;
-            self.errors.sum += error;
-            self.errors.largest = self.errors.largest.max(error);
+            self.errors.add(f64::from(score - exact).abs());
         }
         let mut out = BufWriter::new(io::stdout().lock());
         for (text, score) in self.texts.drain(..).zip(scores) {

@@ -4,6 +4,7 @@ pub mod input;
 mod lines;
 pub mod named_tokens;
 pub mod ranking;
+pub mod tally;
 mod tokenizer_class;
 pub mod tokenizer_config;
 

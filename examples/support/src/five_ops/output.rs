@@ -5,11 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytemuck::cast_slice;
-use quantlane::adapter::replace_file;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
-use crate::destination::Kind;
+use crate::destination::{Kind, replace};
 
 /// What [`save`] writes.
 pub(super) const SAVED: Kind = Kind {
@@ -100,6 +99,5 @@ pub(super) fn save<'a>(
         Ok((name, TensorView::new(dtype, output.shape.clone(), bytes)?))
     });
     let file = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?;
-    replace_file(path, &|out| out.write_all(&file))
-        .with_context(|| format!("cannot write {path:?}"))
+    replace(path, &file).with_context(|| format!("cannot write {path:?}"))
 }

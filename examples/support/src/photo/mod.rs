@@ -63,28 +63,19 @@ impl Sample {
     }
 }
 
-/// Decodes the file at `path`, whatever its extension.
+/// Decodes the file at `path`, whatever its extension, if it has at most `max_pixels`.
 ///
 /// # Errors
 /// If it cannot be read, and as [`decode`]. The message names the file.
-pub fn open(path: &Path) -> Result<RgbImage> {
-    open_at_most(path, MAX_PIXELS)
-}
-
-/// [`open`], with `max_pixels` in place of [`MAX_PIXELS`].
-///
-/// # Errors
-/// As [`open`].
-#[doc(hidden)]
 pub fn open_at_most(path: &Path, max_pixels: u64) -> Result<RgbImage> {
     open_within(path, Limits::full_size(max_pixels))
 }
 
-/// [`open`], for a caller that will shrink the photo: a JPEG past [`MAX_PIXELS`] is decoded at an
+/// [`open_at_most`], for a caller that will shrink the photo: a JPEG past [`MAX_PIXELS`] is decoded at an
 /// eighth to a half of each side.
 ///
 /// # Errors
-/// As [`open`], but a JPEG may have [`MAX_JPEG_PIXELS`].
+/// As [`open_at_most`], but a JPEG may have [`MAX_JPEG_PIXELS`].
 pub fn open_reduced(path: &Path) -> Result<RgbImage> {
     let (full, jpeg) = (MAX_PIXELS, MAX_JPEG_PIXELS);
     open_within(path, Limits { full, jpeg })

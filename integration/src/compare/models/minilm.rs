@@ -1,13 +1,13 @@
 //! MiniLM, from the tokens of one text to its pooled embedding.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::{Error, Result, ensure};
-use burn::tensor::Device;
 use quantlane::{Outliers, Recipe};
-use quantlane_example_pipelines::embed::{Batch, Config, Encoder};
+use quantlane_example_pipelines::embed::{Batch, Config, read_bert};
 use quantlane_example_pipelines::hub::Source;
+use quantlane_example_pipelines::model::Open;
 use tokenizers::{Tokenizer, TruncationParams};
 
 use super::feed::{Feed, Values};
@@ -59,12 +59,8 @@ impl MiniLm {
             peer: "unrotated",
         };
         Case::new(label, move || {
-            let batch = Rc::new(Batch::pack(&[self.ids()?], &config()?)?);
-            let with = |recipe| {
-                let float =
-                    candle_models::bert::Embedder::load(&config()?, &file("model.safetensors")?)?;
-                contender("quantlane", float.quantize(recipe)?, Rc::clone(&batch))
-            };
+            let with =
+                |recipe| self.contender(candle_models::open::<candle_models::Bert>, Some(recipe));
             let plain = with(Recipe::new().with_outliers(Outliers::Ignore))?;
             Ok(Field::new(
                 with(Recipe::new())?,
@@ -74,22 +70,28 @@ impl MiniLm {
         })
     }
 
-    fn ours(self, int8: impl Encoder + 'static, float: impl Encoder + 'static) -> Result<Ours> {
-        let batch = Rc::new(Batch::pack(&[self.ids()?], &config()?)?);
+    fn ours(self, open: Open<Config, Batch>) -> Result<Ours> {
         Ok(Ours {
-            int8: contender("quantlane", int8, Rc::clone(&batch))?,
-            float: contender("f32", float, batch)?,
+            int8: self.contender(open, Some(Recipe::new()))?,
+            float: self.contender(open, None)?,
         })
     }
-}
 
-fn contender(
-    way: &'static str,
-    model: impl Encoder + 'static,
-    batch: Rc<Batch>,
-) -> Result<Contender> {
-    let export = |embedding: Vec<f32>| Ok(Answer::new(&[1, embedding.len()], &embedding));
-    Contender::new(way, move || model.embed(&batch), export)
+    /// In int8 by `recipe`, or else in f32.
+    fn contender(self, open: Open<Config, Batch>, recipe: Option<Recipe>) -> Result<Contender> {
+        let config = config()?;
+        let mut model = open(read_bert(&config, &file("model.safetensors")?)?, &config)?;
+        let mut way = "f32";
+        if let Some(recipe) = recipe {
+            model.configure("*", recipe)?;
+            model.quantize(&mut std::iter::empty())?;
+            way = "quantlane";
+        }
+        let (model, batch) = (RefCell::new(model), Batch::pack(&[self.ids()?], &config)?);
+        let embed = move || Ok(batch.pool(&model.borrow_mut().run(&batch)?));
+        let export = |embedding: Vec<f32>| Ok(Answer::new(&[1, embedding.len()], &embedding));
+        Contender::new(way, embed, export)
+    }
 }
 
 impl Workload for MiniLm {
@@ -111,14 +113,11 @@ impl Workload for MiniLm {
     }
 
     fn in_candle(self) -> Result<Ours> {
-        let load = || candle_models::bert::Embedder::load(&config()?, &file("model.safetensors")?);
-        self.ours(load()?.quantize(Recipe::new())?, load()?)
+        self.ours(candle_models::open::<candle_models::Bert>)
     }
 
     fn in_burn(self) -> Result<Ours> {
-        let weights = file("model.safetensors")?;
-        let float = burn_models::bert::Embedder::load(&config()?, &weights, &Device::flex())?;
-        self.ours(float.clone().quantize(Recipe::new())?, float)
+        self.ours(burn_models::open::<burn_models::Bert>)
     }
 
     fn graphs(self) -> Graphs {

@@ -1,11 +1,14 @@
 //! ResNet, from normalized photos to their logits.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
+use candle_core::{Device, Tensor};
 use image::imageops::crop_imm;
-use quantlane_example_pipelines::classify::{Pixels, Preprocess, default_calibration};
+use quantlane::ModelFile;
+use quantlane_example_pipelines::classify::{
+    Architecture, Pixels, Preprocess, default_calibration, read_resnet, recipes,
+};
 use quantlane_example_pipelines::hub::Source;
+use quantlane_example_pipelines::model::Model;
 use quantlane_example_support::photo::SAMPLES;
 
 use super::feed::{Feed, Values};
@@ -47,8 +50,20 @@ impl ResNet {
         }
     }
 
-    fn weights(self) -> Result<PathBuf> {
-        Source::resolve(&format!("timm/{}.a1_in1k", self.architecture))?.file("model.safetensors")
+    /// The model in int8, as the programs make it, and in f32.
+    fn both<M: Model<Pixels>>(
+        self,
+        load: fn(ModelFile, &Architecture) -> Result<M>,
+    ) -> Result<[M; 2]> {
+        let source = Source::resolve(&format!("timm/{}.a1_in1k", self.architecture))?;
+        let file = read_resnet(&source.weights()?)?;
+        let architecture = Architecture::of(&file)?;
+        let mut int8 = load(file.clone(), &architecture)?;
+        for (pattern, recipe) in recipes(&architecture) {
+            int8.configure(pattern, recipe)?;
+        }
+        int8.quantize(&mut default_calibration(&Preprocess::default()))?;
+        Ok([int8, load(file, &architecture)?])
     }
 
     /// Each embedded photo whole, and then the middle of each, for as many as the batch takes.
@@ -97,26 +112,21 @@ impl Workload for ResNet {
     }
 
     fn in_candle(self) -> Result<Ours> {
-        use candle_models::resnet::{QResNet, ResNet, input};
-
-        let float = ResNet::load(&self.weights()?)?;
-        let int8 = QResNet::quantize(&float, default_calibration(&Preprocess::default()))?;
-        let x = [input(self.pixels()?)?];
+        let [int8, float] = self.both(candle_models::Loaded::<candle_models::ResNet>::new)?;
+        let Pixels { values, shape } = self.pixels()?;
+        let x = [Tensor::from_vec(values, &shape, &Device::Cpu)?];
         Ok(Ours {
-            int8: ways::candle("quantlane", &x, move |[x]| Ok(int8.forward(x)?))?,
-            float: ways::candle("f32", &x, move |[x]| Ok(float.forward(x)?))?,
+            int8: ways::candle("quantlane", &x, move |[x]| Ok(int8.network.forward(x)?))?,
+            float: ways::candle("f32", &x, move |[x]| Ok(float.network.forward(x)?))?,
         })
     }
 
     fn in_burn(self) -> Result<Ours> {
-        use burn_models::resnet::{QResNet, ResNet, input};
-
-        let float = ResNet::load(&self.weights()?)?;
-        let int8 = QResNet::quantize(&float, default_calibration(&Preprocess::default()))?;
-        let x = input(self.pixels()?);
+        let [int8, float] = self.both(burn_models::Loaded::<burn_models::ResNet>::new)?;
+        let x = burn_models::input(&self.pixels()?);
         Ok(Ours {
-            int8: ways::burn("quantlane", &x, move |x| Ok(int8.forward(x)?))?,
-            float: ways::burn("f32", &x, move |x| Ok(float.forward(x)))?,
+            int8: ways::burn("quantlane", &x, move |x| Ok(int8.network.forward(x)?))?,
+            float: ways::burn("f32", &x, move |x| Ok(float.network.forward(x)?))?,
         })
     }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use anyhow::{Error, Result, ensure};
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Device, Module, Tensor};
+use candle_models::{Llama, open};
 use quantlane_example_pipelines::generate::{LlamaConfig, Tokens, calibration};
 use quantlane_example_pipelines::hub::Source;
 use quantlane_example_pipelines::model::Model;
@@ -95,14 +96,14 @@ impl SmolLm {
         let source = Source::resolve("HuggingFaceTB/SmolLM2-135M-Instruct")?;
         let config = LlamaConfig::fetch(&source)?;
         let file = config.read_checkpoint(&source.weights()?)?;
-        let mut int8 = candle_models::llama::open(file.clone(), &config)?;
+        let mut int8 = open::<Llama>(file.clone(), &config)?;
         int8.quantize(&mut calibration(&source)?.into_iter())?;
         let tokens = Tokenizer::from_file(source.file("tokenizer.json")?)
             .and_then(|tokenizer| tokenizer.encode(TEXT, false));
         let ids = tokens.map_err(Error::from_boxed)?.get_ids().to_vec();
         ensure!(ids.len() >= READ, "the text is too short");
         Ok(Self {
-            float: candle_models::llama::open(file, &config)?.into(),
+            float: open::<Llama>(file, &config)?.into(),
             int8: int8.into(),
             config,
             ids,

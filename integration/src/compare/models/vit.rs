@@ -74,11 +74,11 @@ impl Workload for Vit {
     }
 
     fn in_candle(self) -> Result<Ours> {
-        ours(candle_models::vit::open)
+        ours(candle_models::open::<candle_models::Vit>)
     }
 
     fn in_burn(self) -> Result<Ours> {
-        ours(burn_models::vit::open)
+        ours(burn_models::open::<burn_models::Vit>)
     }
 
     fn graphs(self) -> Graphs {
