@@ -1,4 +1,4 @@
-//! SmolLM2-135M, reading a prompt and writing tokens. No side tokenizes or samples.
+//! SmolLM2-135M, in prefill and decode. No side tokenizes or samples.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
@@ -21,8 +21,8 @@ use crate::answer::{Answer, Tolerance};
 use crate::harness::{Case, Contender, Field, Label};
 use crate::reference::Reference;
 
-const READ: usize = 256;
-const WRITTEN: usize = 64;
+const PREFILL: usize = 256;
+const DECODE: usize = 64;
 
 /// 1e-4 of the largest logit.
 const F32_TOLERANCE: f32 = 2e-3;
@@ -30,17 +30,17 @@ const F32_TOLERANCE: f32 = 2e-3;
 #[derive(Clone, Copy, PartialEq)]
 enum Task {
     /// The whole prompt in one call.
-    Read,
+    Prefill,
     /// One token a call from an empty cache, with the logits of each, as `llama-bench` does.
-    Write,
+    Decode,
 }
 
 impl Task {
     /// The tokens of each call.
     fn calls(self) -> Vec<Range<usize>> {
         let (count, each) = match self {
-            Self::Read => (1, READ),
-            Self::Write => (WRITTEN, 1),
+            Self::Prefill => (1, PREFILL),
+            Self::Decode => (DECODE, 1),
         };
         (0..count)
             .map(|call| call * each..(call + 1) * each)
@@ -52,8 +52,8 @@ pub fn cases() -> Vec<Case> {
     let (shared, mut cases) = (Rc::new(OnceCell::new()), Vec::new());
     let mut add = |task, threads, peer, field: fn(&Rc<SmolLm>, Task, usize) -> Result<Field>| {
         let case = match task {
-            Task::Read => format!("read {READ} tokens"),
-            Task::Write => format!("write {WRITTEN} tokens"),
+            Task::Prefill => format!("prefill {PREFILL} tokens"),
+            Task::Decode => format!("decode {DECODE} tokens"),
         };
         let (label, shared) = (
             Label {
@@ -74,11 +74,11 @@ pub fn cases() -> Vec<Case> {
         }));
     };
     for threads in [1, 2] {
-        add(Task::Read, threads, "llama.cpp", beside_llama_cpp);
-        add(Task::Write, threads, "llama.cpp", beside_llama_cpp);
-        add(Task::Write, threads, "read", beside_read);
+        add(Task::Prefill, threads, "llama.cpp", beside_llama_cpp);
+        add(Task::Decode, threads, "llama.cpp", beside_llama_cpp);
+        add(Task::Decode, threads, "read", beside_read);
     }
-    add(Task::Write, 1, "candle-q8_0", beside_q8_0);
+    add(Task::Decode, 1, "candle-q8_0", beside_q8_0);
     cases
 }
 
@@ -101,7 +101,7 @@ impl SmolLm {
         let tokens = Tokenizer::from_file(source.file("tokenizer.json")?)
             .and_then(|tokenizer| tokenizer.encode(TEXT, false));
         let ids = tokens.map_err(Error::from_boxed)?.get_ids().to_vec();
-        ensure!(ids.len() >= READ, "the text is too short");
+        ensure!(ids.len() >= PREFILL, "the text is too short");
         Ok(Self {
             float: open::<Llama>(file, &config)?.into(),
             int8: int8.into(),
@@ -186,7 +186,7 @@ fn beside_read(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> 
             .reduce(|| 0, |a, b| a ^ b)
     };
     let read = Contender::yardstick("the weights' bytes", move || {
-        Ok(Vec::from_iter((0..WRITTEN).map(|_| pass())))
+        Ok(Vec::from_iter((0..DECODE).map(|_| pass())))
     });
     Ok(Field::new(ours(model, task)?, vec![read], Tolerance::Exact))
 }
@@ -209,7 +209,7 @@ fn beside_q8_0(model: &Rc<SmolLm>, task: Task, _: usize) -> Result<Field> {
         .map(prepare)
         .collect::<Result<Vec<_>>>()?;
     let theirs = Contender::yardstick("its products alone", move || {
-        let mut all = products.iter().cycle().take(WRITTEN * products.len());
+        let mut all = products.iter().cycle().take(DECODE * products.len());
         Ok(all.try_for_each(|(product, x)| product.forward(x).map(drop))?)
     });
     Ok(Field::new(
