@@ -10,7 +10,7 @@ KERNEL_PACKAGES=(--package quantlane --package quantlane-conformance --no-defaul
 cd "$ROOT" || exit
 
 die() {
-    echo "$(basename "$0"): $*" >&2
+    echo "$0: $*" >&2
     exit 1
 }
 

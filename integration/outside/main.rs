@@ -1,4 +1,4 @@
-//! The program of `scripts/test-outside-models`, which supplies the two modules.
+//! The program of `scripts/check/outside-models`, which supplies the two modules.
 
 #[allow(dead_code)]
 mod theirs {

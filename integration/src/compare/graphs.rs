@@ -1,7 +1,7 @@
 //! The peers' graphs, which Python writes and which are kept between runs.
 //!
 //! `QUANTLANE_GRAPHS` names their folder, and `QUANTLANE_PYTHON` a Python that can run
-//! `scripts/compare_graphs.py`. `scripts/compare` empties the folder when it is out of date.
+//! `scripts/bench/compare_graphs.py`. `scripts/compare` empties the folder when it is out of date.
 
 use std::ffi::OsString;
 use std::fs;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 /// The path of the graph `file`, which is written first if it is missing.
 pub fn path(file: &str) -> Result<PathBuf> {
-    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/compare_graphs.py");
+    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/compare_graphs.py");
     let path = folder()?.join(file);
     if !path.exists() {
         let status = python()?

@@ -1,5 +1,5 @@
-//! The models and answers that `scripts/make-model-fixtures.py` and
-//! `scripts/make-transformer-fixtures.py` took from the Python libraries, and ways to change a model's files.
+//! The models and answers that `scripts/fixtures/make-model-fixtures.py` and
+//! `scripts/fixtures/make-transformer-fixtures.py` took from the Python libraries, and ways to change a model's files.
 
 use std::collections::BTreeMap;
 use std::fs;

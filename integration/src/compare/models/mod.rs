@@ -48,7 +48,7 @@ struct Ours {
     float: Contender,
 }
 
-/// Names that `scripts/compare_graphs.py` knows.
+/// Names that `scripts/bench/compare_graphs.py` knows.
 #[derive(Clone, Copy)]
 struct Graphs {
     float: &'static str,

@@ -176,7 +176,7 @@ impl fmt::Display for Workload {
     }
 }
 
-/// The parameters of every quantized addition. `scripts/compare_graphs.py` has the same.
+/// The parameters of every quantized addition. `scripts/bench/compare_graphs.py` has the same.
 pub fn blend() -> Result<Blend> {
     Ok(Blend {
         a: QParams::u8(0.0186, 114)?,

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 HEADS, HIDDEN = 12, 384
-PROSE = Path(__file__).parent.parent / "integration/src/compare/models/prose.txt"
+PROSE = Path(__file__).parents[2] / "integration/src/compare/models/prose.txt"
 
 
 def download(name: str) -> ModelProto:

@@ -17,7 +17,7 @@ from onnxruntime.quantization import QuantFormat, QuantType  # type: ignore[impo
 from PIL import Image
 from safetensors.numpy import load_file
 
-PHOTOS = Path(__file__).parent.parent / "examples/support/photos"
+PHOTOS = Path(__file__).parents[2] / "examples/support/photos"
 SIDE = 224
 # The benchmark fixes this dimension when it loads a graph.
 BATCH = "photos"
