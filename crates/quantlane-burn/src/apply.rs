@@ -9,7 +9,7 @@ use burn::backend::{
 };
 use burn::tensor::Tensor;
 use burn::tensor::kind::Basic;
-use quantlane::adapter::error;
+use quantlane::Error;
 use quantlane::{Array, Context, ErrorKind, Result};
 
 use crate::extension::route;
@@ -21,18 +21,27 @@ use crate::operation::{Operation, replace};
 pub(crate) fn apply<const D: usize, const N: usize, In: Basic, Out: Basic>(
     op: &dyn Operation,
     x: Tensor<D, In>,
-    mut rest: [DispatchTensor; N],
+    rest: [DispatchTensor; N],
 ) -> Result<Tensor<D, Out>> {
-    let mut x = x.into_dispatch();
+    apply_untyped(op, x.into_dispatch(), rest).map(Tensor::from_dispatch)
+}
+
+/// [`apply`], for a caller that learns the result's kind from `op`.
+#[inline]
+pub(crate) fn apply_untyped<const N: usize>(
+    op: &dyn Operation,
+    mut x: DispatchTensor,
+    mut rest: [DispatchTensor; N],
+) -> Result<DispatchTensor> {
     let (Some(tensor), Some(others)) = (plain(&mut x), all_plain(&mut rest)) else {
-        return dispatch(op, x, rest).map(Tensor::from_dispatch);
+        return dispatch(op, x, rest);
     };
     let was_float = tensor.dtype().is_float();
     replace(op, tensor, others)?;
     if tensor.dtype().is_float() != was_float {
         x.kind = other_kind(x.kind);
     }
-    Ok(Tensor::from_dispatch(x))
+    Ok(x)
 }
 
 /// The way for operands that are not all [`plain`]. Out of line, so that [`apply`] stays small.
@@ -109,10 +118,10 @@ pub(crate) fn lend<const D: usize, K: Basic, R>(
 }
 
 /// An operation with no gradient.
-struct Closure<F> {
-    op: &'static str,
-    names: &'static [&'static str],
-    forward: F,
+pub(crate) struct Closure<F> {
+    pub(crate) op: &'static str,
+    pub(crate) names: &'static [&'static str],
+    pub(crate) forward: F,
 }
 
 impl<F: Fn(&Context, &mut Operand, &[Operand]) -> Result<()>> Operation for Closure<F> {
@@ -172,13 +181,13 @@ fn check_devices(op: &dyn Operation, x: &DispatchTensor, rest: &[DispatchTensor]
             None => {
                 let device = tensor.kind.device();
                 let message = format_args!("{name} is on {device:?}, not on the Flex CPU device");
-                return Err(error(ErrorKind::Device, op, message));
+                return Err(Error::new(ErrorKind::Device, op, message));
             }
             Some(BackendTensor::Quantized(_)) => {
                 let message = format_args!(
                     "{name} is one of Burn's QFloat tensors; call its `dequantize` first"
                 );
-                return Err(error(ErrorKind::DType, op, message));
+                return Err(Error::new(ErrorKind::DType, op, message));
             }
             Some(_) => {}
         }
@@ -189,7 +198,7 @@ fn check_devices(op: &dyn Operation, x: &DispatchTensor, rest: &[DispatchTensor]
                     "{name} is on a device with gradient checkpointing {strategy:?}, \
                      but {other} is on one with {expected:?}"
                 );
-                return Err(error(ErrorKind::Device, op, message));
+                return Err(Error::new(ErrorKind::Device, op, message));
             }
         }
     }

@@ -1,9 +1,10 @@
 //! Calibration of static scales.
 
 use burn::tensor::Tensor;
-use quantlane::{QParams, Result};
+use quantlane::Result;
 
 use crate::apply::inspect;
+use crate::error::lift;
 
 /// Watches the values that pass one point of a model, and picks u8 parameters for them.
 ///
@@ -22,18 +23,7 @@ use crate::apply::inspect;
 pub struct Calibrator(quantlane::Calibrator);
 
 impl Calibrator {
-    /// Spans every value seen.
-    pub fn min_max() -> Self {
-        Self(quantlane::Calibrator::min_max())
-    }
-
-    /// Clips outliers: at 99.99, the lowest 0.01% of the values and the highest 0.01%.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) unless `percent` is above 50 and at most 100.
-    pub fn percentile(percent: f64) -> Result<Self> {
-        quantlane::Calibrator::percentile(percent).map(Self)
-    }
+    quantlane_model::calibrator_methods!();
 
     /// Takes in the elements of `x`, which may track gradients.
     ///
@@ -42,13 +32,5 @@ impl Calibrator {
     /// [`quantlane::Calibrator::observe`].
     pub fn observe<const D: usize>(&mut self, x: Tensor<D>) -> Result<()> {
         inspect("Calibrator", &["x"], x, |_, x| self.0.observe(&x.view()?))
-    }
-
-    /// Parameters that span the chosen range.
-    ///
-    /// # Errors
-    /// [`Quantization`](crate::ErrorKind::Quantization) if no finite value has been seen.
-    pub fn params(&self) -> Result<QParams> {
-        self.0.params()
     }
 }

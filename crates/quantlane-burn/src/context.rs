@@ -11,6 +11,11 @@ pub(crate) fn context() -> Result<Context<'static>> {
     Ok(cx)
 }
 
+/// Runs a kernel that takes no tensor.
+pub(crate) fn with_context<R>(kernel: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+    kernel(&context()?)
+}
+
 #[cfg(feature = "rayon")]
 struct Rayon;
 

@@ -6,7 +6,7 @@ use burn::backend::{
     Autodiff, AutodiffBackend, Backend, Dispatch, DispatchTensor, Flex, TensorMetadata,
     backend_extension,
 };
-use quantlane::adapter::error;
+use quantlane::Error;
 use quantlane::{ErrorKind, Result};
 
 use crate::gradient::Strategy;
@@ -83,7 +83,7 @@ impl<C: Strategy> Quantlane for Autodiff<Flex, C> {
             let message = format_args!(
                 "{name} tracks gradients, which would be lost; call `set_require_grad(false)`"
             );
-            status = Err(error(ErrorKind::Gradient, op, message));
+            status = Err(Error::new(ErrorKind::Gradient, op, message));
         }
         let dtype = y.dtype();
         let y = Slot::new(y, dtype, |y| match step {

@@ -1,8 +1,8 @@
 //! f16 and bf16 tensors, into and out of a kernel that computes in f32.
 
 use burn::tensor::kind::Basic;
-use burn::tensor::{DType, Tensor};
-use quantlane::{Result, adapter, bf16, f16};
+use burn::tensor::{DType, FloatDType, Tensor};
+use quantlane::{Result, bf16, f16};
 
 use crate::apply::apply_unary;
 
@@ -14,12 +14,8 @@ pub(crate) fn widen<const D: usize, K: Basic>(
     x: Tensor<D, K>,
 ) -> Result<Tensor<D, K>> {
     match x.dtype() {
-        DType::F16 => apply_unary(op, name, x, |cx, x| {
-            adapter::widen::<f16>(cx, op, &x.view()?)
-        }),
-        DType::BF16 => apply_unary(op, name, x, |cx, x| {
-            adapter::widen::<bf16>(cx, op, &x.view()?)
-        }),
+        DType::F16 => apply_unary(op, name, x, |cx, x| x.view::<f16>()?.to_f32(cx)),
+        DType::BF16 => apply_unary(op, name, x, |cx, x| x.view::<bf16>()?.to_f32(cx)),
         _ => Ok(x),
     }
 }
@@ -32,12 +28,20 @@ pub(crate) fn narrow<const D: usize, K: Basic>(
     dtype: DType,
 ) -> Result<Tensor<D, K>> {
     match (y.dtype(), dtype) {
-        (DType::F32, DType::F16) => apply_unary(op, &["y"], y, |cx, y| {
-            adapter::narrow::<f16>(cx, op, &y.view()?)
-        }),
-        (DType::F32, DType::BF16) => apply_unary(op, &["y"], y, |cx, y| {
-            adapter::narrow::<bf16>(cx, op, &y.view()?)
-        }),
+        (DType::F32, DType::F16) => {
+            apply_unary(op, &["y"], y, |cx, y| y.view::<f32>()?.to_half::<f16>(cx))
+        }
+        (DType::F32, DType::BF16) => {
+            apply_unary(op, &["y"], y, |cx, y| y.view::<f32>()?.to_half::<bf16>(cx))
+        }
         _ => Ok(y),
+    }
+}
+
+/// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
+pub(crate) fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    match tensor.dtype() {
+        DType::F16 | DType::BF16 | DType::F64 => tensor.cast(FloatDType::F32),
+        _ => tensor,
     }
 }

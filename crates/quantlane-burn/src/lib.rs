@@ -85,8 +85,10 @@
 //! - `simd`: affects only Burn's own operations.
 
 mod apply;
+mod backend;
 mod calibrator;
 mod context;
+mod error;
 mod extension;
 mod file;
 mod gradient;

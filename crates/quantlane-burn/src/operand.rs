@@ -2,7 +2,8 @@
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::tensor::{Bytes, DType, Shape};
-use quantlane::adapter::{Dense, FloatsOrCodes, error};
+use quantlane::Input;
+use quantlane::small::Dense;
 use quantlane::{Array, Error, ErrorKind, QParams, Quantized, Result, View, ViewMut};
 use smallvec::SmallVec;
 
@@ -41,10 +42,10 @@ impl Operand<'_> {
     }
 
     /// A layer's operand: u8 codes if it has `params`, and otherwise f32.
-    pub(crate) fn floats_or_codes(&self, params: Option<QParams>) -> Result<FloatsOrCodes<'_>> {
+    pub(crate) fn input(&self, params: Option<QParams>) -> Result<Input<'_>> {
         Ok(match params {
-            None => FloatsOrCodes::Floats(self.view()?),
-            Some(params) => FloatsOrCodes::Codes(Quantized::new(self.view()?, params)),
+            None => Input::Floats(self.view()?),
+            Some(params) => Input::Codes(Quantized::new(self.view()?, params)),
         })
     }
 
@@ -155,7 +156,7 @@ impl Operand<'_> {
                 );
             }
         }
-        error(ErrorKind::DType, self.op, message)
+        Error::new(ErrorKind::DType, self.op, message)
     }
 
     #[inline]
@@ -169,7 +170,7 @@ impl Operand<'_> {
 
     #[cold]
     fn bad_layout(&self, cause: &Error) -> Error {
-        error(
+        Error::new(
             cause.kind(),
             self.op,
             format_args!("{}: {cause}", self.name),
@@ -180,7 +181,7 @@ impl Operand<'_> {
     fn bad_buffer(&self, cause: bytemuck::PodCastError) -> Error {
         let (name, dtype) = (self.name, self.tensor.dtype().name());
         let message = format_args!("the buffer of {name} is not one of {dtype}: {cause}");
-        error(ErrorKind::DType, self.op, message)
+        Error::new(ErrorKind::DType, self.op, message)
     }
 }
 

@@ -3,7 +3,7 @@
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, DType, Layout, Shape, WithDType};
 use float8::F8E4M3;
-use quantlane::adapter::{FloatsOrCodes, error};
+use quantlane::Input;
 use quantlane::{Array, Element, Error, ErrorKind, QParams, Quantized, Result, View, ViewMut};
 
 /// A tensor that an operation reads.
@@ -26,10 +26,10 @@ impl<'a> Operand<'a> {
     }
 
     /// A layer's operand: u8 codes if it has `params`, and otherwise f32.
-    pub fn floats_or_codes(self, params: Option<QParams>) -> Result<FloatsOrCodes<'a>> {
+    pub fn input(self, params: Option<QParams>) -> Result<Input<'a>> {
         Ok(match params {
-            None => FloatsOrCodes::Floats(self.view()?),
-            Some(params) => FloatsOrCodes::Codes(Quantized::new(self.view()?, params)),
+            None => Input::Floats(self.view()?),
+            Some(params) => Input::Codes(Quantized::new(self.view()?, params)),
         })
     }
 }
@@ -80,7 +80,7 @@ impl Place<'_> {
 
     #[cold]
     pub fn unusable(self, cause: &Error) -> Error {
-        error(
+        Error::new(
             cause.kind(),
             self.op,
             format_args!("cannot use {}: {cause}", self.name),
@@ -91,7 +91,7 @@ impl Place<'_> {
     pub fn wrong_dtype(self, storage: &CpuStorage, accepted: &[DType]) -> Error {
         let accepted: Vec<_> = accepted.iter().map(DType::as_str).collect();
         let (name, found, accepted) = (self.name, storage.dtype().as_str(), accepted.join(" or "));
-        error(
+        Error::new(
             ErrorKind::DType,
             self.op,
             format_args!("{name} is {found}, not {accepted}"),

@@ -34,14 +34,14 @@ fn own_cause(error: &Error) -> Option<&quantlane::Error> {
         .or_else(|| own_cause(cause.downcast_ref()?))
 }
 
-/// The inverse of [`to_candle`], for the kernel crate's calls back into the adapter.
+/// The inverse of [`to_candle`], for `quantlane-model`'s calls back into the adapter.
 #[cold]
 pub(crate) fn from_candle(op: &'static str, error: &Error) -> quantlane::Error {
-    let foreign = || quantlane::adapter::error(ErrorKind::Argument, op, unwrapped(error));
+    let foreign = || quantlane::Error::new(ErrorKind::Argument, op, unwrapped(error));
     own_cause(error).cloned().unwrap_or_else(foreign)
 }
 
-/// Either error, for the kernel crate's generic code: neither crate's converts to the other's.
+/// Either error, for `quantlane-model`'s generic code: neither crate's converts to the other's.
 pub(crate) struct Failure(pub Error);
 
 impl From<Error> for Failure {
@@ -60,6 +60,12 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         failure.0
     }
+}
+
+/// A result with either error, as users have it.
+#[inline]
+pub(crate) fn lift<T>(result: Result<T, impl Into<Failure>>) -> Result<T, Error> {
+    result.map_err(|error| error.into().0)
 }
 
 /// `error`, without the variants that only annotate another.
@@ -96,5 +102,5 @@ pub fn to_candle(error: quantlane::Error) -> Error {
 /// An error that the adapter finds before it reaches a kernel.
 #[cold]
 pub(crate) fn refusal(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
-    to_candle(quantlane::adapter::error(kind, op, message))
+    to_candle(quantlane::Error::new(kind, op, message))
 }

@@ -1,11 +1,9 @@
 //! Saving and loading quantized models.
 
-use std::path::Path;
-
 use candle_core::{Device, Result, Tensor};
-use quantlane::QParams;
 
 use crate::custom_op::inspect;
+use crate::error::lift;
 use crate::error::to_candle;
 use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
 use crate::threads::with_context;
@@ -30,208 +28,18 @@ const OP: &str = "ModelFile";
 #[derive(Clone, Debug, Default)]
 pub struct ModelFile(pub(crate) quantlane::ModelFile);
 
-impl From<quantlane::ModelFile> for ModelFile {
-    fn from(file: quantlane::ModelFile) -> Self {
-        Self(file)
-    }
-}
-
-impl From<ModelFile> for quantlane::ModelFile {
-    fn from(file: ModelFile) -> Self {
-        file.0
-    }
-}
+quantlane_model::model_file_methods!();
 
 impl ModelFile {
-    /// A file with no entries.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Reads the file at `path`.
-    ///
-    /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if it cannot be read, and otherwise as
-    /// [`from_bytes`](Self::from_bytes).
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        quantlane::ModelFile::load(path)
-            .map(Self)
-            .map_err(to_candle)
-    }
-
-    /// Reads a file that is in memory.
-    ///
-    /// # Errors
-    /// [`Format`](crate::ErrorKind::Format), naming the tensor or the cause, if the bytes are
-    /// truncated, are in another format or a newer version, or hold an unusable entry.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        quantlane::ModelFile::from_bytes(bytes)
-            .map(Self)
-            .map_err(to_candle)
-    }
-
-    /// Writes the file to `path`, replacing an old one only once the new one is whole and on disk.
-    ///
-    /// # Errors
-    /// [`Io`](crate::ErrorKind::Io) if writing fails, and otherwise as
-    /// [`to_bytes`](Self::to_bytes). The old file is then untouched.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.save(path).map_err(to_candle)
-    }
-
-    /// The bytes that [`save`](Self::save) writes.
-    ///
-    /// # Errors
-    /// [`Format`](crate::ErrorKind::Format) if the names overflow the header of safetensors.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.0.to_bytes().map_err(to_candle)
-    }
-
-    /// Adds a linear layer, with its options.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if `name`, or that of one of its tensors, is taken.
-    pub fn insert_linear(&mut self, name: &str, layer: &QLinear) -> Result<()> {
-        self.0.insert_linear(name, &layer.kernel).map_err(to_candle)
-    }
-
-    /// Adds a convolution layer, with its options.
-    ///
-    /// # Errors
-    /// As [`insert_linear`](Self::insert_linear).
-    pub fn insert_conv2d(&mut self, name: &str, layer: &QConv2d) -> Result<()> {
-        self.0.insert_conv2d(name, &layer.kernel).map_err(to_candle)
-    }
-
-    /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if any of those names is taken. None is then added.
-    pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
-        self.0
-            .insert_layer_norm(name, &norm.kernel)
-            .map_err(to_candle)
-    }
-
-    /// Adds a convolution layer for sequences, as one for images of one row.
-    ///
-    /// # Errors
-    /// As [`insert_linear`](Self::insert_linear).
-    pub fn insert_conv1d(&mut self, name: &str, layer: &QConv1d) -> Result<()> {
-        self.0.insert_conv1d(name, &layer.kernel).map_err(to_candle)
-    }
-
-    /// Adds an RMS norm, as the tensors `NAME.weight` and `NAME.rms_epsilon`.
-    ///
-    /// # Errors
-    /// As [`insert_layer_norm`](Self::insert_layer_norm).
-    pub fn insert_rms_norm(&mut self, name: &str, norm: &RmsNorm) -> Result<()> {
-        self.0
-            .insert_rms_norm(name, &norm.kernel)
-            .map_err(to_candle)
-    }
-
-    /// Adds a table of embeddings, as the linear layer that is tied to it.
-    ///
-    /// # Errors
-    /// As [`insert_linear`](Self::insert_linear).
-    pub fn insert_embedding(&mut self, name: &str, table: &QEmbedding) -> Result<()> {
-        self.0
-            .insert_embedding(name, &table.kernel)
-            .map_err(to_candle)
-    }
-
-    /// Adds a scale and a zero point, such as those of a residual sum.
-    ///
-    /// # Errors
-    /// As [`insert_linear`](Self::insert_linear).
-    pub fn insert_params(&mut self, name: &str, params: QParams) -> Result<()> {
-        self.0.insert_params(name, params).map_err(to_candle)
-    }
-
     /// Adds a copy of `tensor`, such as an embedding table. It may track gradients.
     ///
     /// # Errors
     /// [`DType`](crate::ErrorKind::DType) unless it is f32, and as
-    /// [`insert_linear`](Self::insert_linear).
+    /// [`insert_params`](Self::insert_params).
     pub fn insert_tensor(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
         inspect(OP, ("tensor", tensor), |_, tensor| {
             self.0.insert_tensor(name, &tensor.view()?)
         })
-    }
-
-    /// Adds a text, such as a tokenizer or the names of classes.
-    ///
-    /// # Errors
-    /// As [`insert_linear`](Self::insert_linear).
-    pub fn insert_text(&mut self, name: &str, text: &str) -> Result<()> {
-        self.0.insert_text(name, text).map_err(to_candle)
-    }
-
-    /// The linear layer called `name`, with the options that it was saved with.
-    ///
-    /// # Errors
-    /// As [`params`](Self::params), and as [`QLinear::from_weights`].
-    pub fn linear(&self, name: &str) -> Result<QLinear> {
-        let kernel = with_context(|cx| self.0.linear(cx, name))?;
-        Ok(QLinear { kernel })
-    }
-
-    /// The convolution layer called `name`, with the options that it was saved with.
-    ///
-    /// # Errors
-    /// As [`params`](Self::params), and as [`QConv2d::from_weights`].
-    pub fn conv2d(&self, name: &str) -> Result<QConv2d> {
-        let kernel = with_context(|cx| self.0.conv2d(cx, name))?;
-        Ok(QConv2d { kernel })
-    }
-
-    /// The layer norm called `name`.
-    ///
-    /// # Errors
-    /// As [`params`](Self::params), and as [`layer_norm`](crate::layer_norm) if its tensors do not
-    /// fit each other.
-    pub fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
-        let kernel = with_context(|cx| self.0.layer_norm(cx, name))?;
-        Ok(LayerNorm { kernel })
-    }
-
-    /// The convolution layer of one row called `name`.
-    ///
-    /// # Errors
-    /// As [`linear`](Self::linear).
-    pub fn conv1d(&self, name: &str) -> Result<QConv1d> {
-        Ok(QConv1d {
-            kernel: with_context(|cx| self.0.conv1d(cx, name))?,
-        })
-    }
-
-    /// The RMS norm called `name`.
-    ///
-    /// # Errors
-    /// As [`layer_norm`](Self::layer_norm).
-    pub fn rms_norm(&self, name: &str) -> Result<RmsNorm> {
-        Ok(RmsNorm {
-            kernel: with_context(|cx| self.0.rms_norm(cx, name))?,
-        })
-    }
-
-    /// The weights of the linear layer called `name`, as a table of embeddings.
-    ///
-    /// # Errors
-    /// As [`linear`](Self::linear).
-    pub fn embedding(&self, name: &str) -> Result<QEmbedding> {
-        Ok(QEmbedding {
-            kernel: self.0.embedding(name).map_err(to_candle)?,
-        })
-    }
-
-    /// The parameters called `name`.
-    ///
-    /// # Errors
-    /// [`Format`](crate::ErrorKind::Format) if there is no such entry or it is of another kind.
-    pub fn params(&self, name: &str) -> Result<QParams> {
-        self.0.params(name).map_err(to_candle)
     }
 
     /// A copy of the tensor called `name`, on the CPU.
@@ -242,28 +50,5 @@ impl ModelFile {
         let array = self.0.tensor(name).map_err(to_candle)?;
         let shape = array.shape().to_vec();
         Tensor::from_vec(array.into_vec(), shape, &Device::Cpu)
-    }
-
-    /// The text called `name`.
-    ///
-    /// # Errors
-    /// As [`params`](Self::params).
-    pub fn text(&self, name: &str) -> Result<&str> {
-        self.0.text(name).map_err(to_candle)
-    }
-
-    /// Whether an entry of any kind is called `name`.
-    pub fn contains(&self, name: &str) -> bool {
-        self.0.contains(name)
-    }
-
-    /// Drops the entry called `name`, and says whether there was one.
-    pub fn remove(&mut self, name: &str) -> bool {
-        self.0.remove(name)
-    }
-
-    /// The names of the entries, sorted.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.names()
     }
 }

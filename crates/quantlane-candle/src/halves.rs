@@ -13,9 +13,11 @@ use crate::custom_op::{Named, apply};
 pub(crate) fn widen<'a>(op: &'static str, input @ (_, x): Named<'a>) -> Result<Cow<'a, Tensor>> {
     match x.dtype() {
         DType::F16 | DType::BF16 if x.track_op() => x.to_dtype(DType::F32).map(Cow::Owned),
-        DType::F16 | DType::BF16 => apply(op, [input], |cx, [x]| {
-            dispatch!(x: F16 | BF16 => quantlane::adapter::widen(cx, op, x).map(Output::new))
-        })
+        DType::F16 | DType::BF16 => apply(
+            op,
+            [input],
+            |cx, [x]| dispatch!(x: F16 | BF16 => x.to_f32(cx).map(Output::new)),
+        )
         .map(Cow::Owned),
         _ => Ok(Cow::Borrowed(x)),
     }
@@ -27,11 +29,19 @@ pub(crate) fn narrow(op: &'static str, y: Tensor, dtype: DType) -> Result<Tensor
     match dtype {
         DType::F16 | DType::BF16 if y.track_op() => y.to_dtype(dtype),
         DType::F16 => apply(op, [("y", &y)], |cx, [y]| {
-            quantlane::adapter::narrow::<f16>(cx, op, &y.view()?).map(Output::new)
+            y.view::<f32>()?.to_half::<f16>(cx).map(Output::new)
         }),
         DType::BF16 => apply(op, [("y", &y)], |cx, [y]| {
-            quantlane::adapter::narrow::<bf16>(cx, op, &y.view()?).map(Output::new)
+            y.view::<f32>()?.to_half::<bf16>(cx).map(Output::new)
         }),
         _ => Ok(y),
+    }
+}
+
+/// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
+pub(crate) fn single(tensor: &Tensor) -> Result<Tensor> {
+    match tensor.dtype() {
+        DType::F16 | DType::BF16 | DType::F64 => tensor.detach().to_dtype(DType::F32),
+        _ => Ok(tensor.clone()),
     }
 }

@@ -50,6 +50,7 @@
 //! Large operations borrow rayon's current pool, and use no more threads than candle does:
 //! `CANDLE_NUM_THREADS` or `RAYON_NUM_THREADS` sets the number. It never changes a result.
 
+mod backend;
 mod bridge;
 mod calibrator;
 mod custom_op;

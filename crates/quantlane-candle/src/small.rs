@@ -5,7 +5,7 @@
 use candle_core::op::BackpropOp;
 use candle_core::{CpuStorage, Layout, Storage, Tensor, WithDType};
 use quantlane::ScatterMode;
-use quantlane::adapter::{Dense, rectify_small, scatter_small};
+use quantlane::small::{self, Dense};
 
 /// Evaluates `$body` with `$x` rebound from a storage and a layout to their [`Dense`] elements.
 macro_rules! dense {
@@ -27,7 +27,7 @@ pub(crate) fn rectify(x: &Tensor, slope: f64) -> Option<Tensor> {
         return None;
     }
     let x = x.storage_and_layout();
-    dense!(x: F32 | F16 | BF16 | F64 => Some(tensor(rectify_small(x.0, slope)?, x.1)))
+    dense!(x: F32 | F16 | BF16 | F64 => Some(tensor(small::leaky_relu(x.0, slope)?, x.1)))
 }
 
 #[inline]
@@ -51,7 +51,7 @@ pub(crate) fn scatter(
     };
     dense!(x: F32 | F16 | BF16 | F64 => {
         let updates = run(storage.as_slice().ok()?, updates.1)?;
-        dense!(index: U32 | I32 | I64 => Some(tensor(scatter_small(x, dim, index, updates, mode)?, x.1)))
+        dense!(index: U32 | I32 | I64 => Some(tensor(small::scatter(x, dim, index, updates, mode)?, x.1)))
     })
 }
 

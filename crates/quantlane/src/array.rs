@@ -20,6 +20,15 @@ pub struct Array<T> {
 }
 
 impl<T: Element> Array<T> {
+    /// One of these row-major elements.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) unless they are as many as `shape` has.
+    pub fn new(data: Vec<T>, shape: &[usize]) -> Result<Self> {
+        let layout = Layout::covering("Array::new", data.len(), shape)?;
+        Ok(Self { data, layout })
+    }
+
     /// Returns what `op` writes to its output.
     pub(crate) fn collect(op: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<Self> {
         let (data, layout) = (Vec::new(), Layout::vector(0));

@@ -51,6 +51,12 @@ struct Details {
 }
 
 impl Error {
+    /// One that reads `op: message`, for code that builds on these operations.
+    #[cold]
+    pub fn new(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Self {
+        error(kind, op, message)
+    }
+
     /// What sort of input was refused.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -62,7 +68,8 @@ impl Error {
     }
 
     /// Puts `subject` before the message, for a caller that knows what was being worked on.
-    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+    #[must_use]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
         self
     }
@@ -82,7 +89,7 @@ impl std::error::Error for Error {
 
 /// Builds an error that reads `op: message`.
 #[cold]
-pub fn error(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
+pub(crate) fn error(kind: ErrorKind, op: &'static str, message: impl fmt::Display) -> Error {
     let message = message.to_string();
     Error(Box::new(Details {
         kind,

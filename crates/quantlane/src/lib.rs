@@ -44,11 +44,13 @@ mod isa;
 mod join;
 mod layers;
 mod layout;
-mod model;
 mod normalize;
 mod ops;
+mod progress;
 mod quantized;
 mod recall;
+mod recipe;
+mod report;
 mod simd;
 mod strided;
 mod tasks;
@@ -67,11 +69,8 @@ pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
 pub use layers::{
-    BatchNorm, KvCache, LayerInput, LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear,
-    QWeights, RmsNorm, WeightMethod,
-};
-pub use model::{
-    FloatReason, FloatTensor, LayerReport, Outliers, Progress, Recipe, Report, Rounding, Step,
+    BatchNorm, Input, KvCache, LayerInput, LayerNorm, LayerOptions, Output, OutputKind, QConv1d,
+    QConv2d, QEmbedding, QLayer, QLinear, QWeights, RmsNorm, WeightMethod,
 };
 pub use ops::attention::self_attention;
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
@@ -97,24 +96,18 @@ pub use ops::rope::{Rope, rope};
 pub use ops::scatter::{scatter, scatter_inplace, scatter_into};
 pub use ops::upsample::upsample_nearest2d;
 pub use ops::widening_sub::{Overflow, widening_sub, widening_sub_into};
+pub use progress::{Progress, Step};
 pub use quantized::{AxisQParams, CodeType, QParams, Quantization, Quantized};
+pub use recipe::{Outliers, Recipe, Rounding};
+pub use report::{FloatReason, FloatTensor, LayerReport, Report};
 pub use strided::ScatterMode;
 pub use threads::Threads;
 pub use view::{View, ViewMut};
 
-/// What the two adapters share. Not part of the public API: it may change in any release.
-#[doc(hidden)]
-pub mod adapter {
-    pub use crate::error::error;
-    pub use crate::file::disk::replace as replace_file;
-    pub use crate::file::storable::Storable;
-    pub use crate::layers::{AnyLayer, FloatsOrCodes, narrow, widen, with_folded_norm};
-    pub use crate::model::{
-        Assembly, Attending, Borrower, Builtin, Data, FloatType, Images, Kernel, Kind, Layer,
-        Loose, Origin, Parameters, Past, Sketch, Snapshot, Spec, State, Steps, Tensors, Turns,
-        Value, Work, broadcast_shapes, exact_floats, values,
-    };
-    pub use crate::ops::relu::rectify_small;
-    pub use crate::ops::scatter::{Dense, ScatterRoutes, scatter_routes, scatter_small};
-    pub use crate::to_vec::to_vec;
+/// ReLU and scatter on contiguous tensors so small that views would cost more than the work.
+///
+/// Each gives `None` for whatever it does not take, errors included. The general form then answers.
+pub mod small {
+    pub use crate::ops::relu::rectify_small as leaky_relu;
+    pub use crate::ops::scatter::{Dense, scatter_small as scatter};
 }

@@ -2,15 +2,23 @@
 
 use crate::buffer::zeroed;
 use crate::context::Context;
+use crate::element::Element;
 use crate::error::Result;
 use crate::strided;
 use crate::view::{View, ViewMut};
 
-/// The elements of `x` in row-major order.
-///
-/// # Errors
-/// [`Allocation`](crate::ErrorKind::Allocation), naming `op`, if there is no room for them.
-pub fn to_vec(cx: &Context, op: &'static str, x: &View<f32>) -> Result<Vec<f32>> {
+impl<T: Element> View<'_, T> {
+    /// The elements in row-major order.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
+    pub fn to_vec(&self, cx: &Context) -> Result<Vec<T>> {
+        to_vec(cx, "to_vec", self)
+    }
+}
+
+/// [`View::to_vec`], with an error that names `op`.
+pub(crate) fn to_vec<T: Element>(cx: &Context, op: &'static str, x: &View<T>) -> Result<Vec<T>> {
     let mut data = zeroed(op, x.shape().iter().product())?;
     strided::copy(cx, op, x.source(), &mut ViewMut::new(&mut data, x.shape())?)?;
     Ok(data)

@@ -61,6 +61,11 @@ impl<'a, T: Element> View<'a, T> {
         &self.layout.shape
     }
 
+    /// The buffer, the offset and the strides, as [`strided`](Self::strided) takes them.
+    pub fn raw_parts(&self) -> (&'a [T], usize, &[isize]) {
+        (self.data, self.layout.offset, &self.layout.strides)
+    }
+
     pub(crate) fn parts(&self) -> (&'a [T], &Layout) {
         (self.data, &self.layout)
     }

@@ -14,7 +14,10 @@ use anyhow::{Context, Result, ensure};
 
 /// The path of the graph `file`, which is written first if it is missing.
 pub fn path(file: &str) -> Result<PathBuf> {
-    const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/compare_graphs.py");
+    const SCRIPT: &str = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../scripts/bench/compare_graphs.py"
+    );
     let path = folder()?.join(file);
     if !path.exists() {
         let status = python()?

@@ -4,15 +4,14 @@ use burn::module::{Module, Param};
 use burn::tensor::{Int, Tensor};
 use burn_nn::BatchNorm;
 use burn_nn::conv::Conv1d;
-use quantlane::adapter::AnyLayer;
-use quantlane::{Conv1dOptions, LayerOptions, QWeights, Quantized, Result};
+use quantlane::{Conv1dOptions, Quantized, Result};
 
-use super::input::LayerInput;
+use super::input::{LayerInput, operand, user_codes};
 use super::padding::row_window;
 use super::record::Recorded;
-use super::run::{to_codes, to_floats, with_residual};
 use super::weights::fold_and_quantize;
-use crate::context::context;
+use crate::context::with_context;
+use crate::error::{Failure, lift};
 
 /// A [`Conv1d`] layer with i8 weights, on `[n, channels, length]`. It is a [`QConv2d`](crate::QConv2d)
 /// with one row, and each method is as that one's. Its results are row-major.
@@ -31,15 +30,20 @@ pub struct QConv1d {
 }
 
 impl QConv1d {
-    /// Quantizes a float layer.
-    pub fn from_float(conv: &Conv1d) -> Result<Self> {
-        Self::fold(conv, None)
+    quantlane_model::qlayer_methods! {
+        /// - [`Argument`](crate::ErrorKind::Argument) for `Same` padding along an axis whose stride
+        ///   and kernel are both above 1. It then varies with the input's size, so make it `Explicit`.
+        from_float(Conv1d);
+        from_float_with_norm(BatchNorm);
+        /// Runs the layer on `x`, shaped `[n, in, length]`, giving floats that are row-major.
+        forward[](impl LayerInput<3>, Quantized<Tensor<3, Int>>) -> Tensor<3>, Quantized<Tensor<3, Int>>;
     }
 
-    /// Quantizes a float layer, having folded in the batch norm that follows it.
-    pub fn from_float_with_norm(conv: &Conv1d, norm: &BatchNorm) -> Result<Self> {
-        Self::fold(conv, Some(norm))
-    }
+    quantlane_model::qconv_methods!(
+        quantlane::QConv1d,
+        Conv1dOptions,
+        "[out, in / groups, length]"
+    );
 
     fn fold(conv: &Conv1d, norm: Option<&BatchNorm>) -> Result<Self> {
         let [_, before, _, after] = row_window(conv)?.padding;
@@ -53,68 +57,5 @@ impl QConv1d {
             &fold_and_quantize("QConv1d", conv.weight.val(), bias, norm)?,
             options,
         )
-    }
-
-    /// Packs weights that are already quantized, shaped `[out, in / groups, length]`.
-    pub fn from_weights(weights: &QWeights, options: Conv1dOptions) -> Result<Self> {
-        Ok(Self {
-            kernel: quantlane::QConv1d::new(&context()?, weights, options)?.into(),
-        })
-    }
-
-    /// The same weights, with other options.
-    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        Ok(Self {
-            kernel: self.kernel.get()?.clone().with_options(options)?.into(),
-        })
-    }
-
-    /// Runs the layer, giving floats.
-    pub fn forward(&self, x: impl LayerInput<3>) -> Result<Tensor<3>> {
-        to_floats(self.kernel.get()?, x)
-    }
-
-    /// Runs the layer, giving codes of [`LayerOptions::output`].
-    pub fn forward_quantized(&self, x: impl LayerInput<3>) -> Result<Quantized<Tensor<3, Int>>> {
-        to_codes(self.kernel.get()?, x)
-    }
-
-    /// [`forward`](Self::forward), with `residual` added before the activation.
-    pub fn forward_residual(
-        &self,
-        x: impl LayerInput<3>,
-        residual: impl LayerInput<3>,
-    ) -> Result<Tensor<3>> {
-        with_residual(self.kernel.get()?, x, residual, AnyLayer::floats)
-    }
-
-    /// [`forward_quantized`](Self::forward_quantized), with `residual` added before the activation.
-    pub fn forward_residual_quantized(
-        &self,
-        x: impl LayerInput<3>,
-        residual: impl LayerInput<3>,
-    ) -> Result<Quantized<Tensor<3, Int>>> {
-        let codes = with_residual(self.kernel.get()?, x, residual, AnyLayer::codes)?;
-        Ok(self.kernel.layer.with_output_params(codes))
-    }
-
-    /// The options in use.
-    pub fn options(&self) -> LayerOptions {
-        self.kernel.layer.options()
-    }
-
-    /// The stride, padding, dilation and groups.
-    pub fn conv_options(&self) -> Conv1dOptions {
-        self.kernel.layer.conv_options()
-    }
-
-    /// The quantized weights, unpacked.
-    pub fn try_to_weights(&self) -> Result<QWeights> {
-        self.kernel.get()?.try_to_weights()
-    }
-
-    /// The memory that the packed weights, scales and bias take.
-    pub fn size_in_bytes(&self) -> usize {
-        self.kernel.layer.size_in_bytes()
     }
 }

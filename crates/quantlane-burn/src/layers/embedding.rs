@@ -1,33 +1,17 @@
 //! A table of embeddings in int8.
 
 use burn::module::Module;
-use burn::tensor::{Int, Tensor};
+use burn::tensor::{DType, Int, IntDType, Tensor};
 use burn_nn::Embedding;
-use quantlane::{QWeights, Result};
+use quantlane::{Error, QWeights, Result};
+use quantlane_model::Holder;
 
 use super::record::Recorded;
 use super::weights::fold_and_quantize;
+use crate::apply::apply_unary;
+use crate::operand::with_element;
 
 const OP: &str = "QEmbedding";
-
-/// The rows that `$body` gives for a view of `$input`, whose integers may be of any type.
-macro_rules! look_up {
-    ($op:expr, $name:literal, $input:expr, |$cx:ident, $ids:ident| $body:expr) => {{
-        use burn::tensor::{DType, Int, IntDType, Tensor};
-        let ids: Tensor<2, Int> = $input;
-        let ids = match ids.dtype() {
-            DType::U8 | DType::U32 | DType::I32 => ids,
-            _ => ids.cast(IntDType::I64),
-        };
-        $crate::apply::apply_unary($op, &[$name], ids.unsqueeze_dim::<3>(2), |$cx, ids| {
-            $crate::operand::with_element!(ids, I in [u8, u32, i32, i64] => {
-                let $ids = &ids.view_without_last::<I>()?;
-                $body
-            })
-        })
-    }};
-}
-pub(crate) use look_up;
 
 /// An [`Embedding`] with rows of i8 and one scale each, [for inference](crate#layers). Clones share
 /// them.
@@ -74,8 +58,7 @@ impl QEmbedding {
     /// # Errors
     /// [`Index`](crate::ErrorKind::Index) if an id is not a row's.
     pub fn forward(&self, ids: Tensor<2, Int>) -> Result<Tensor<3>> {
-        let table = self.kernel.get()?;
-        look_up!(OP, "ids", ids, |cx, ids| table.forward(cx, ids))
+        look_up(OP, &["ids"], ids, self.kernel.get()?, |cause| cause)
     }
 
     /// The table, from which [`QLinear::from_weights`](crate::QLinear::from_weights) makes a tied
@@ -88,4 +71,24 @@ impl QEmbedding {
     pub fn size_in_bytes(&self) -> usize {
         self.kernel.layer.size_in_bytes()
     }
+}
+
+/// The rows of `table` at `ids`, whose integers may be of any type. `about` adds to an error.
+pub(crate) fn look_up(
+    op: &'static str,
+    name: &'static [&'static str; 1],
+    ids: Tensor<2, Int>,
+    table: &quantlane::QEmbedding,
+    about: impl Fn(Error) -> Error,
+) -> Result<Tensor<3>> {
+    let ids = match ids.dtype() {
+        DType::U8 | DType::U32 | DType::I32 => ids,
+        _ => ids.cast(IntDType::I64),
+    };
+    apply_unary(
+        op,
+        name,
+        ids.unsqueeze_dim::<3>(2),
+        |cx, ids| with_element!(ids, I in [u8, u32, i32, i64] => table.forward(cx, &ids.view_without_last::<I>()?).map_err(&about)),
+    )
 }

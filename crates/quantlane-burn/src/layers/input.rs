@@ -1,8 +1,10 @@
 //! What a layer takes.
 
-use burn::tensor::kind::Basic;
-use burn::tensor::{Float, Int, Tensor};
-use quantlane::{QParams, Quantized};
+use burn::tensor::{Int, Tensor};
+use quantlane::Quantized;
+use quantlane_model::Data;
+
+use crate::backend::Burn;
 
 /// What a layer takes: a [`Tensor`] of f32, f16 or bf16, or [`Quantized`] u8 codes, of rank `D`. Sealed.
 pub trait LayerInput<const D: usize>: sealed::SealedInput<D> {}
@@ -10,30 +12,32 @@ pub trait LayerInput<const D: usize>: sealed::SealedInput<D> {}
 impl<const D: usize> LayerInput<D> for Tensor<D> {}
 impl<const D: usize> LayerInput<D> for Quantized<Tensor<D, Int>> {}
 
+/// `x`, as the layers take it.
+pub(super) fn operand<const D: usize>(x: impl LayerInput<D>) -> Data<Burn<D>> {
+    x.into_operand()
+}
+
+/// A result that is codes, as users have it.
+pub(super) fn user_codes<const D: usize>(y: Data<Burn<D>>) -> Quantized<Tensor<D, Int>> {
+    y.into_codes()
+}
+
 mod sealed {
-    use super::{Basic, Float, Int, QParams, Quantized, Tensor};
+    use super::{Burn, Data, Int, Quantized, Tensor};
 
     pub trait SealedInput<const D: usize> {
-        type Kind: Basic;
-
-        /// The tensor, and its parameters if it holds codes.
-        fn into_parts(self) -> (Tensor<D, Self::Kind>, Option<QParams>);
+        fn into_operand(self) -> Data<Burn<D>>;
     }
 
     impl<const D: usize> SealedInput<D> for Tensor<D> {
-        type Kind = Float;
-
-        fn into_parts(self) -> (Self, Option<QParams>) {
-            (self, None)
+        fn into_operand(self) -> Data<Burn<D>> {
+            Data::Floats(self)
         }
     }
 
     impl<const D: usize> SealedInput<D> for Quantized<Tensor<D, Int>> {
-        type Kind = Int;
-
-        fn into_parts(self) -> (Tensor<D, Int>, Option<QParams>) {
-            let params = *self.params();
-            (self.into_codes(), Some(params))
+        fn into_operand(self) -> Data<Burn<D>> {
+            Data::Codes(self)
         }
     }
 }

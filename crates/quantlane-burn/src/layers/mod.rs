@@ -9,7 +9,6 @@ mod linear;
 mod norm;
 pub(crate) mod padding;
 pub(crate) mod record;
-mod run;
 pub(crate) mod weights;
 
 pub use cache::KvCache;

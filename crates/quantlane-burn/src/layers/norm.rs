@@ -2,13 +2,13 @@
 
 use burn::module::Module;
 use burn::tensor::Tensor;
-use quantlane::{Array, Context, Result, View};
+use quantlane::{Result, View};
+use quantlane_model::{Holder, run_norm};
 
 use super::record::Recorded;
 use super::weights::vector;
-use crate::apply::apply_unary;
+use crate::backend::Burn;
 use crate::context::context;
-use crate::halves::{narrow, widen};
 
 const OP: &str = "LayerNorm";
 
@@ -56,7 +56,7 @@ impl LayerNorm {
     /// # Errors
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
-        normalize("layer_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
+        run_norm::<Burn<D>>("layer_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
     }
 
     /// The memory that the parameters take.
@@ -100,23 +100,11 @@ impl RmsNorm {
     /// # Errors
     /// As [`rms_norm`](crate::rms_norm).
     pub fn forward<const D: usize>(&self, x: Tensor<D>) -> Result<Tensor<D>> {
-        normalize("rms_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
+        run_norm::<Burn<D>>("rms_norm", x, |cx, x| self.kernel.get()?.forward(cx, x))
     }
 
     /// The memory that the weight takes.
     pub fn size_in_bytes(&self) -> usize {
         self.kernel.layer.size_in_bytes()
     }
-}
-
-fn normalize<const D: usize>(
-    op: &'static str,
-    x: Tensor<D>,
-    kernel: impl Fn(&Context, &View<f32>) -> Result<Array<f32>>,
-) -> Result<Tensor<D>> {
-    let dtype = x.dtype();
-    let y = apply_unary(op, &["x"], widen(op, &["x"], x)?, |cx, x| {
-        kernel(cx, &x.view()?)
-    })?;
-    narrow(op, y, dtype)
 }

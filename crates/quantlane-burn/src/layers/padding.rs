@@ -2,7 +2,7 @@
 
 use burn_nn::conv::Conv1d;
 use burn_nn::{PaddingConfig1d, PaddingConfig2d};
-use quantlane::adapter::error;
+use quantlane::Error;
 use quantlane::{Conv2dOptions, ErrorKind, Result};
 
 /// It is an error if the padding depends on the input's size.
@@ -21,7 +21,7 @@ pub(crate) fn window(
                 "`Same` padding with stride {stride:?} and kernel {kernel:?} depends on the \
                  input's size; use `Explicit`"
             );
-            return Err(error(ErrorKind::Argument, "QConv2d", message));
+            return Err(Error::new(ErrorKind::Argument, "QConv2d", message));
         }
         PaddingConfig2d::Same => {
             // Burn leaves dilation out of this sum, and the result must have the shape of Burn's.

@@ -10,8 +10,8 @@ use burn::module::{
     Param, ParamId,
 };
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
-use quantlane::adapter::{Storable, error};
 use quantlane::{Error, ErrorKind, ModelFile, Result};
+use quantlane_model::{Holder, Storable};
 
 use crate::context::context;
 
@@ -37,12 +37,24 @@ impl<L: Storable> From<L> for Recorded<L> {
     }
 }
 
-impl<L: Storable> Recorded<L> {
-    /// The layer, unless a record has failed to replace it.
-    pub(crate) fn get(&self) -> Result<&L> {
-        self.fault.clone().map_or(Ok(&self.layer), Err)
+impl<L: Storable> Holder for Recorded<L> {
+    type Layer = L;
+
+    fn hold(layer: L) -> Self {
+        layer.into()
     }
 
+    fn layer(&self) -> &L {
+        &self.layer
+    }
+
+    /// The layer, unless a record has failed to replace it.
+    fn get(&self) -> Result<&L> {
+        self.fault.clone().map_or(Ok(&self.layer), Err)
+    }
+}
+
+impl<L: Storable> Recorded<L> {
     fn param(&self) -> Param<Tensor<1, Int>> {
         let (layer, len) = (self.get().cloned(), self.layer.tensor_bytes() + SPARE);
         let init = move |device: &Device, _| {
@@ -91,7 +103,7 @@ fn decode<L: Storable>(old: &L, bytes: &[u8]) -> Result<L> {
     let file = bytes
         .split_first_chunk()
         .and_then(|(len, rest)| rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?))
-        .ok_or_else(|| error(ErrorKind::Format, "ModelFile", "its length is damaged"))?;
+        .ok_or_else(|| Error::new(ErrorKind::Format, "ModelFile", "its length is damaged"))?;
     old.replaced_from(&context()?, &ModelFile::from_bytes(file)?, ENTRY)
 }
 
@@ -120,7 +132,7 @@ impl<L: Storable> Module for Recorded<L> {
                 refuse(mapper, &cause);
                 let why = format_args!("the layer's record was not loaded: {cause}");
                 Self {
-                    fault: Some(error(cause.kind(), "Module", why)),
+                    fault: Some(Error::new(cause.kind(), "Module", why)),
                     ..self
                 }
             }

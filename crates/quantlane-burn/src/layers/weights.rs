@@ -1,12 +1,13 @@
-//! Reads a float layer's parameters, for the kernel crate to fold and quantize.
+//! Reads a float layer's parameters, for the kernels to fold and quantize.
 
 use burn::module::Module;
-use burn::tensor::{DType, FloatDType, Tensor};
+use burn::tensor::Tensor;
 use burn_nn::BatchNorm;
-use quantlane::adapter::{Parameters, to_vec};
 use quantlane::{Context, QWeights, Result};
+use quantlane_model::Parameters;
 
 use crate::apply::inspect;
+use crate::halves::single;
 
 /// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
 pub(super) fn fold_and_quantize<const D: usize>(
@@ -58,14 +59,6 @@ pub(crate) fn read_parameters<const D: usize, R>(
     })
 }
 
-/// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
-pub(crate) fn single<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
-    match tensor.dtype() {
-        DType::F16 | DType::BF16 | DType::F64 => tensor.cast(FloatDType::F32),
-        _ => tensor,
-    }
-}
-
 /// One value for each channel.
 pub(super) fn vector(
     op: &'static str,
@@ -73,6 +66,6 @@ pub(super) fn vector(
     tensor: Tensor<1>,
 ) -> Result<Vec<f32>> {
     inspect(op, name, single(tensor), |cx, tensor| {
-        to_vec(cx, op, &tensor.view()?)
+        tensor.view()?.to_vec(cx)
     })
 }

@@ -2,13 +2,15 @@
 
 use burn::tensor::Tensor;
 use burn_nn::BatchNorm;
-use quantlane::adapter::{Spec, Value, error};
+use quantlane::Error;
 use quantlane::{Activation, ErrorKind, Result};
+use quantlane_model::Spec;
 
-use super::builtin::{Block, Builtin, activate};
+use super::builtin::{Block, Builtin};
 use super::conv::Conv2d;
 use super::feature_map::FeatureMap;
 use super::handle::{Handle, module};
+use crate::error::lift;
 
 /// A convolution, its batch norm and its activation. In int8 the three are one pass, and after
 /// calibration it passes u8 to the next block. In a float record they are `conv` and `norm`.
@@ -54,7 +56,7 @@ impl ConvBlock {
     pub fn new(conv: Conv2d, norm: Option<BatchNorm>, activation: Activation) -> Result<Self> {
         let (op, spec) = ("ConvBlock", conv.handle.layer.spec().clone());
         let quantized = || {
-            error(
+            Error::new(
                 ErrorKind::Argument,
                 op,
                 "the convolution is quantized already",
@@ -67,7 +69,7 @@ impl ConvBlock {
             .map_or(outputs, |norm| norm.gamma.lazy_shape()[0]);
         if features != outputs {
             let why = format_args!("the norm has {features} features, for {outputs} channels");
-            return Err(error(ErrorKind::Shape, op, why));
+            return Err(Error::new(ErrorKind::Shape, op, why));
         }
         let spec = Spec {
             bias: spec.bias || norm.is_some(),
@@ -84,7 +86,7 @@ impl ConvBlock {
     /// # Errors
     /// As [`Conv2d::try_forward`].
     pub fn forward(&self, x: &FeatureMap) -> Result<FeatureMap> {
-        x.0.convolve(&self.handle.layer, |float, x| self.in_float(float, x))
+        x.0.convolve(&self.handle.layer, Self::in_float)
             .map(FeatureMap)
     }
 
@@ -99,20 +101,21 @@ impl ConvBlock {
         shortcut: &FeatureMap,
         join: &Join,
     ) -> Result<FeatureMap> {
-        let float = |float: &Builtin, x| self.in_float(float, x);
-        x.0.convolve_and_join(&self.handle.layer, float, &shortcut.0, &join.handle.layer)
-            .map(FeatureMap)
+        x.0.convolve_and_join(
+            &self.handle.layer,
+            Self::in_float,
+            &shortcut.0,
+            &join.handle.layer,
+        )
+        .map(FeatureMap)
     }
 
-    fn in_float(&self, float: &Builtin, x: Tensor<4>) -> Result<Tensor<4>> {
+    fn in_float(float: &Builtin, x: Tensor<4>) -> Result<Tensor<4>> {
         let Builtin::Block(Block { conv, norm }) = float else {
             unreachable!("a layer keeps its kind");
         };
         let y = conv.forward(x);
-        activate(
-            norm.iter().fold(y, |y, norm| norm.forward(y)),
-            self.handle.layer.spec().activation,
-        )
+        Ok(norm.iter().fold(y, |y, norm| norm.forward(y)))
     }
 }
 
@@ -136,31 +139,5 @@ impl Join {
         })
     }
 
-    /// `activation(a + b)`, with broadcasting.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast.
-    pub fn forward(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
-        a.0.join(&b.0, &self.handle.layer).map(FeatureMap)
-    }
-
-    /// `a * b`, with broadcasting, as squeeze-and-excite needs.
-    ///
-    /// # Errors
-    /// As [`forward`](Self::forward), and if the join has an activation.
-    pub fn multiply(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
-        a.0.multiply(&b.0, &self.handle.layer).map(FeatureMap)
-    }
-
-    /// The channels of `parts`, side by side.
-    ///
-    /// # Errors
-    /// If there are none, they differ on another axis, or the join has an activation.
-    pub fn cat(&self, parts: &[&FeatureMap]) -> Result<FeatureMap> {
-        Value::cat(
-            &Vec::from_iter(parts.iter().map(|part| &part.0)),
-            &self.handle.layer,
-        )
-        .map(FeatureMap)
-    }
+    quantlane_model::join_methods!(handle.layer);
 }

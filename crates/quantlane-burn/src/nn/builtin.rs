@@ -1,15 +1,13 @@
 //! Burn's own layers, which run a drop-in layer until it is quantized.
 
 use burn::module::{Module, Param};
-use burn::tensor::activation::{
-    gelu, gelu_approximate, hard_sigmoid, hard_swish, leaky_relu, relu, sigmoid, silu,
-};
-use burn::tensor::{DType, Device, FloatDType, Tensor, TensorData};
+use burn::tensor::{Device, Tensor, TensorData};
 use burn_nn::conv::{Conv1d, Conv2d};
 use burn_nn::{BatchNorm, Embedding, LayerNorm, Linear, RmsNorm};
-use quantlane::adapter::{self, FloatType, Parameters, error};
-use quantlane::{Activation, Context, ErrorKind, Result};
+use quantlane::{Context, Result};
+use quantlane_model::{FloatLayer, FloatType, Parameters};
 
+use crate::backend::{dtype_of, float_type};
 use crate::layers::weights::read_parameters;
 
 pub(super) const OP: &str = "Quantizer";
@@ -51,7 +49,7 @@ macro_rules! each {
 }
 pub(super) use each;
 
-impl adapter::Builtin for Builtin {
+impl FloatLayer for Builtin {
     fn read<R>(&self, read: impl FnMut(&Context, Parameters) -> Result<R>) -> Result<R> {
         let value = |bias: &Option<Param<Tensor<1>>>| bias.as_ref().map(Param::val);
         match self {
@@ -222,50 +220,7 @@ fn is_transposed_on_load<const D: usize>(param: &Param<Tensor<D>>) -> bool {
     param.clone().transform_for_load(row, param.id).dims()[0] == 2
 }
 
-/// Burn's own quantized tensors count as f32.
-pub(super) fn float_type(dtype: DType) -> FloatType {
-    match dtype {
-        DType::F16 => FloatType::F16,
-        DType::BF16 => FloatType::Bf16,
-        DType::F64 => FloatType::F64,
-        _ => FloatType::F32,
-    }
-}
-
-pub(super) fn dtype_of(float: FloatType) -> FloatDType {
-    match float {
-        FloatType::F16 => FloatDType::F16,
-        FloatType::Bf16 => FloatDType::BF16,
-        FloatType::F32 => FloatDType::F32,
-        FloatType::F64 => FloatDType::F64,
-    }
-}
-
 /// The type of a new float tensor on `device`.
 pub(super) fn default_type(device: &Device) -> FloatType {
     float_type(device.settings().float_dtype.into())
-}
-
-/// Burn's own form of `activation`.
-pub(super) fn activate<const D: usize>(x: Tensor<D>, activation: Activation) -> Result<Tensor<D>> {
-    Ok(match activation {
-        Activation::None => x,
-        Activation::Relu => relu(x),
-        Activation::Relu6 => x.clamp(0.0, 6.0),
-        Activation::LeakyRelu(slope) => leaky_relu(x, slope.into()),
-        Activation::Gelu => gelu(x),
-        Activation::GeluTanh => gelu_approximate(x),
-        Activation::Silu => silu(x),
-        Activation::Sigmoid => sigmoid(x),
-        Activation::HardSwish => hard_swish(x),
-        Activation::HardSigmoid => hard_sigmoid(x, 1.0 / 6.0, 0.5),
-        Activation::Tanh => x.tanh(),
-        other => {
-            return Err(error(
-                ErrorKind::Argument,
-                OP,
-                format_args!("Burn has no {other:?}"),
-            ));
-        }
-    })
 }

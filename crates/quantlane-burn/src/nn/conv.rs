@@ -4,7 +4,7 @@ use burn::config::Config;
 use burn::tensor::{Device, Tensor};
 pub use burn_nn::conv::*;
 use burn_nn::{Initializer, PaddingConfig1d, PaddingConfig2d};
-use quantlane::adapter::{Kind, Spec};
+use quantlane_model::{Kind, Spec};
 
 use super::builtin::Builtin;
 use super::handle::{Handle, drop_in, module};

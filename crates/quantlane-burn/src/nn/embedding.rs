@@ -5,11 +5,11 @@ use burn::tensor::module::linear;
 use burn::tensor::{Device, Int, Tensor};
 use burn_nn::Initializer;
 use quantlane::Result;
-use quantlane::adapter::{Kind, Spec, Tensors, values};
+use quantlane_model::{Kind, Spec};
 
 use super::builtin::Builtin;
-use super::feature_map::Burn;
 use super::handle::{Handle, module, or_panic};
+use crate::backend::Burn;
 use crate::layers::embedding::look_up;
 
 const OP: &str = "Embedding";
@@ -61,19 +61,11 @@ impl Embedding {
     /// If an id is not a row's, or `input` is not on the Flex device.
     pub fn try_forward(&self, input: Tensor<2, Int>) -> Result<Tensor<3>> {
         let layer = &self.handle.layer;
-        layer.call(|state| {
-            let on_kernel = |ids| {
-                let rows = look_up!(OP, "input", ids, |cx, ids| layer.look_up(state, cx, ids))?;
-                Burn::cast(rows, state.dtype())
-            };
-            let read = |rows: &Tensor<3>| values::<Burn<3>>(std::slice::from_ref(rows));
-            state.choose(
-                input,
-                |float, ids| Ok(inner(float).forward(ids)),
-                on_kernel,
-                read,
-            )
-        })
+        layer.embed::<Burn<3>, _>(
+            input,
+            |float, ids| Ok(inner(float).forward(ids)),
+            |table, ids| look_up(OP, &["input"], ids, table, |cause| layer.about(cause)),
+        )
     }
 
     /// The output layer that is tied to the table: the product of `input` with each of its rows. The

@@ -4,16 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use burn::module::{Content, Devices, Module, ModuleMapper, ModuleVisitor, Param, ParamId};
-use burn::tensor::{Device, FloatDType, Tensor};
-use quantlane::adapter::{Kernel, Layer, Snapshot, Spec, State, error};
+use burn::tensor::{Device, Tensor};
+use quantlane::Error;
 use quantlane::{ErrorKind, Result};
+use quantlane_model::{Kernel, Layer, Snapshot, Spec, State};
 
-use super::builtin::{Builtin, activate, each};
-use super::feature_map::Burn;
+use super::builtin::{Builtin, each};
 use super::walk::{MARK, offer};
-use crate::apply::{apply_kernel, apply_unary};
+use crate::backend::Burn;
 use crate::layers::record::Recorded;
-use crate::layers::weights::single;
 
 /// Its field in a record, and the type that has that field.
 const FIELD: [&str; 2] = ["kernel", "Struct:Quantized"];
@@ -48,17 +47,10 @@ impl Handle {
         let residual = residual
             .map(|residual| self.like_result(op, &x, residual))
             .transpose()?;
-        let in_float = |builtin: &Builtin, x| {
-            self.output_shape(&x)?;
-            let y = residual
-                .iter()
-                .cloned()
-                .fold(float(builtin, x), Tensor::add);
-            Ok([activate(y, self.layer.spec().activation)?])
-        };
-        let on_kernel = |state: &_, x| Ok([self.on_kernel(op, state, x, residual.clone())?]);
-        let [y] = self.layer.forward::<Burn<D>, 1>(x, in_float, on_kernel)?;
-        Ok(y)
+        self.layer
+            .forward::<Burn<D>>(op, x, residual, |builtin, x| {
+                self.output_shape(&x).map(|_| float(builtin, x))
+            })
     }
 
     /// Refuses an `x` that Burn's layer would panic on.
@@ -87,30 +79,9 @@ impl Handle {
             .any(|(&len, own)| own != len && own != 1)
         {
             let why = format_args!("the residual has shape {own:?}, but the result has {shape:?}");
-            return Err(self.layer.about(error(ErrorKind::Shape, op, why)));
+            return Err(self.layer.about(Error::new(ErrorKind::Shape, op, why)));
         }
         Ok(residual.expand(std::array::from_fn::<_, D, _>(|axis| shape[axis])))
-    }
-
-    pub(super) fn on_kernel<const D: usize>(
-        &self,
-        op: &'static str,
-        state: &State<Builtin>,
-        x: Tensor<D>,
-        residual: Option<Tensor<D>>,
-    ) -> Result<Tensor<D>> {
-        in_f32(x, |x| match residual {
-            None => apply_unary(op, &["x"], x, |cx, x| {
-                self.layer.floats(state, cx, &x.view()?, None)
-            }),
-            Some(residual) => {
-                let rest = [single(residual).into_dispatch()];
-                apply_kernel(op, &["x", "residual"], x, rest, |cx, x, rest| {
-                    self.layer
-                        .floats(state, cx, &x.view()?, Some(&rest[0].view()?))
-                })
-            }
-        })
     }
 
     pub(super) fn describe(&self, content: Content) -> Option<Content> {
@@ -136,7 +107,7 @@ impl Handle {
     fn recorded(&self, state: &State<Builtin>) -> Option<Recorded<Snapshot>> {
         let kernel = state.kernel.clone().filter(|_| state.float.is_none());
         let layer = Snapshot {
-            kernel: kernel.filter(|kernel| !matches!(kernel, Kernel::Nameless))?,
+            kernel: kernel.filter(|kernel| !matches!(kernel, Kernel::Stateless))?,
             spec: self.layer.spec().clone(),
             dtype: state.dtype(),
         };
@@ -146,20 +117,6 @@ impl Handle {
             fault: state.fault.clone(),
         })
     }
-}
-
-/// Runs `kernel` on `x` as f32, for a result of the type that `x` has.
-pub(super) fn in_f32<const D: usize>(
-    x: Tensor<D>,
-    kernel: impl FnOnce(Tensor<D>) -> Result<Tensor<D>>,
-) -> Result<Tensor<D>> {
-    let dtype = x.dtype();
-    let y = kernel(single(x))?;
-    Ok(if y.dtype() == dtype {
-        y
-    } else {
-        y.cast(FloatDType::from(dtype))
-    })
 }
 
 /// The result of a layer whose `forward` is Burn's, and so cannot return an error.

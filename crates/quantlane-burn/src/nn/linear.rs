@@ -3,12 +3,13 @@
 use burn::config::Config;
 use burn::tensor::{Device, Tensor};
 use burn_nn::{Initializer, LinearLayout};
-use quantlane::adapter::{Kind, Origin, Spec, State, error};
+use quantlane::Error;
 use quantlane::{Activation, ErrorKind, Result};
+use quantlane_model::{Kind, Origin, Spec, State};
 
 use super::builtin::{Builtin, dims};
-use super::feature_map::Burn;
 use super::handle::{Handle, drop_in, module};
+use crate::backend::Burn;
 
 /// [`burn_nn::LinearConfig`], for a [`Linear`] that can be quantized.
 #[derive(Config, Debug)]
@@ -128,7 +129,6 @@ fn spec(linear: &burn_nn::Linear) -> Spec {
 #[derive(Clone, Debug)]
 pub struct FusedLinear<const N: usize> {
     handle: Handle,
-    outputs: [usize; N],
 }
 
 module!(FusedLinear<N>);
@@ -140,7 +140,7 @@ impl<const N: usize> FusedLinear<N> {
     /// [`Argument`](crate::ErrorKind::Argument) unless they are float layers with no activation and
     /// inputs of one length, of which all have a bias or none does.
     pub fn new(parts: [Linear; N]) -> Result<Self> {
-        let refusal = |why| error(ErrorKind::Argument, "FusedLinear", why);
+        let refusal = |why| Error::new(ErrorKind::Argument, "FusedLinear", why);
         let specs = parts.each_ref().map(|part| part.handle.layer.spec());
         let mut fused = (*specs.first().ok_or_else(|| refusal("it has no parts"))?).clone();
         if specs
@@ -160,7 +160,6 @@ impl<const N: usize> FusedLinear<N> {
         (fused.shape[0], fused.parts) = (outputs.iter().sum(), outputs.to_vec());
         Ok(Self {
             handle: Handle::new(fused, Some(Builtin::Fused(floats))),
-            outputs,
         })
     }
 
@@ -181,21 +180,13 @@ impl<const N: usize> FusedLinear<N> {
     /// # Errors
     /// As [`Linear::try_forward`].
     pub fn forward<const D: usize>(&self, input: Tensor<D>) -> Result<[Tensor<D>; N]> {
-        let in_float = |float: &Builtin, x: Tensor<D>| {
-            let Builtin::Fused(parts) = float else {
-                unreachable!("a layer keeps its kind");
-            };
-            self.handle.output_shape(&x)?;
-            Ok(std::array::from_fn(|i| parts[i].forward(x.clone())))
-        };
         self.handle
             .layer
-            .forward::<Burn<D>, N>(input, in_float, |state, x| {
-                let (y, mut end) = (self.handle.on_kernel("FusedLinear", state, x, None)?, 0);
-                Ok(self.outputs.map(|len| {
-                    end += len;
-                    y.clone().narrow(D - 1, end - len, len)
-                }))
+            .forward_parts::<Burn<D>, N>(input, |float, part, x| match float {
+                Builtin::Fused(parts) => {
+                    self.handle.output_shape(&x).map(|_| parts[part].forward(x))
+                }
+                _ => unreachable!("a layer keeps its kind"),
             })
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Bool, Int, Tensor, TensorData};
-use quantlane::adapter::{
-    Assembly, Borrower, Builtin as _, FloatType, Layer, Loose, Origin, State, exact_floats,
-};
 use quantlane::{Error, Result, View};
+use quantlane_model::{
+    Borrower, FloatLayer as _, FloatType, Layer, Loose, Origin, Registry, State, exact_floats,
+};
 
-use super::builtin::{Builtin, OP, default_type, dims, each, float_type, refilled, transposed};
+use super::builtin::{Builtin, OP, default_type, dims, each, refilled, transposed};
 use super::walk::Walk;
 use crate::apply::inspect;
+use crate::backend::float_type;
 use crate::context::context;
-use crate::layers::weights::single;
+use crate::halves::single;
 
 /// Lends a loose tensor, as f32 and in a file's layout.
 pub(super) type Lender = Box<dyn Fn(&str, Borrower) -> Result<()>>;
@@ -127,45 +128,45 @@ pub(super) fn tracks_gradients(float: &Builtin) -> bool {
     any.0
 }
 
-/// Fills a module from the file of its assembly. After a failure it changes nothing more.
+/// Fills a module from the file of its registry. After a failure it changes nothing more.
 pub(super) struct Loader<'a> {
     pub(super) walk: Walk<'a>,
-    pub(super) assembly: &'a mut Assembly<Builtin>,
+    pub(super) registry: &'a mut Registry<Builtin>,
     pub(super) failure: Option<Error>,
 }
 
 impl Loader<'_> {
-    fn attempt<R>(&mut self, step: impl FnOnce(&mut Assembly<Builtin>) -> Result<R>) -> Option<R> {
-        let result = self.failure.is_none().then(|| step(self.assembly))?;
+    fn attempt<R>(&mut self, step: impl FnOnce(&mut Registry<Builtin>) -> Result<R>) -> Option<R> {
+        let result = self.failure.is_none().then(|| step(self.registry))?;
         result.map_err(|error| self.failure = Some(error)).ok()
     }
 
     fn values(&mut self, shape: &[usize]) -> Option<Vec<f32>> {
         let name = self.walk.name();
-        self.attempt(|assembly| take(assembly, &name, shape))
+        self.attempt(|registry| take(registry, &name, shape))
     }
 }
 
-fn take(assembly: &mut Assembly<Builtin>, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-    Ok(assembly
+fn take(registry: &mut Registry<Builtin>, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+    Ok(registry
         .tensor(&context()?, name, Some(shape))?
         .into_storage())
 }
 
 fn load_layer(
-    assembly: &mut Assembly<Builtin>,
+    registry: &mut Registry<Builtin>,
     name: &str,
     layer: Arc<Layer<Builtin>>,
 ) -> Result<()> {
-    let (name, spec) = (assembly.free_name(name), layer.spec());
-    let stored = assembly.layer(&context()?, &name, spec, &layer.origin())?;
+    let (name, spec) = (registry.free_name(name), layer.spec());
+    let stored = registry.layer(&context()?, &name, spec, &layer.origin())?;
     let state = match (stored.kernel, &layer.state().float) {
         (Some(kernel), _) => State::quantized(kernel, stored.dtype.unwrap_or_default()),
         (None, Some(float)) => {
-            let weight = take(assembly, &format!("{name}.weight"), &spec.shape)?;
+            let weight = take(registry, &format!("{name}.weight"), &spec.shape)?;
             let bias = spec
                 .bias
-                .then(|| take(assembly, &format!("{name}.bias"), &spec.shape[..1]));
+                .then(|| take(registry, &format!("{name}.bias"), &spec.shape[..1]));
             let devices = each!(float, module => module.devices());
             let dtype = stored
                 .dtype
@@ -176,7 +177,7 @@ fn load_layer(
         (None, None) if !spec.shape.is_empty() => {
             let why =
                 format_args!("layer `{name}` is in float in the file, but quantized in the model");
-            return Err(quantlane::adapter::error(
+            return Err(quantlane::Error::new(
                 quantlane::ErrorKind::Argument,
                 OP,
                 why,
@@ -185,14 +186,14 @@ fn load_layer(
         (None, None) => State::in_float(None),
     };
     layer.set_state(state);
-    assembly.add(name, layer, Origin::default());
+    registry.add(name, layer, Origin::default());
     Ok(())
 }
 
 impl ModuleMapper for Loader<'_> {
     fn enter_module(&mut self, name: &str, container: &str) {
         if let Some((name, layer)) = self.walk.enter(name, container) {
-            self.attempt(|assembly| load_layer(assembly, &name, layer));
+            self.attempt(|registry| load_layer(registry, &name, layer));
         }
     }
 
@@ -207,7 +208,7 @@ impl ModuleMapper for Loader<'_> {
                 .map(|values| transposed(&values, outputs, inputs)),
             ref shape => self.values(shape),
         };
-        let dtype = self.assembly.tensor_dtype(&self.walk.name());
+        let dtype = self.registry.tensor_dtype(&self.walk.name());
         let dtype = dtype.unwrap_or_else(|| default_type(&param.lazy_device()));
         values
             .into_iter()

@@ -30,7 +30,6 @@ mod builtin;
 pub mod conv;
 mod embedding;
 mod feature_map;
-mod float_attention;
 mod gate;
 mod handle;
 mod layer_norm;

@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use burn::module::Module;
-use quantlane::adapter::{Origin, Steps, error};
-use quantlane::{ErrorKind, Progress, Recipe, Report, Result};
+use quantlane::Error;
+use quantlane::{ErrorKind, Report, Result};
+use quantlane_model::{Origin, Steps};
 
 use super::builtin::{Builtin, OP};
 use super::loose::{Finder, Lender, Loader, tracks_gradients};
 use super::output::ModelOutput;
 use super::walk::{Names, Walk};
+use crate::error::lift;
 use crate::file::ModelFile;
 
 /// Takes a model that is written on [`nn`](crate::nn) from float to a saved int8 file, and back.
@@ -63,24 +65,7 @@ pub struct Quantizer {
 }
 
 impl Quantizer {
-    /// One with no model.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Has the long steps tell `callback` how far they are.
-    #[must_use]
-    pub fn on_progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.steps.set_progress(callback);
-        self
-    }
-
-    /// Lets a file hold layers and tensors that the model does not use.
-    #[must_use]
-    pub fn allow_unused(mut self) -> Self {
-        self.steps.allow_unused();
-        self
-    }
+    quantlane_model::quantizer_methods!();
 
     /// Calls each layer and each other parameter `rename(path)`, in patterns and in files. It is for
     /// a model whose fields are not named as its counterpart in candle names them.
@@ -104,13 +89,13 @@ impl Quantizer {
         let mut finder = Finder::new(Walk::new(&self.names));
         model.visit(&mut finder);
         let mut steps = self.steps.sibling();
-        let mut assembly = steps.assemble(None)?;
+        let mut registry = steps.registry(None)?;
         for (name, layer) in finder.layers {
-            let name = assembly.free_name(&name);
-            assembly.add(name, layer, Origin::default());
+            let name = registry.free_name(&name);
+            registry.add(name, layer, Origin::default());
         }
-        assembly.loose = finder.loose;
-        steps.adopt(assembly)?;
+        registry.loose = finder.loose;
+        steps.adopt(registry)?;
         steps.check_layers()?;
         Ok((steps, finder.lenders, finder.tracked))
     }
@@ -125,7 +110,7 @@ impl Quantizer {
             .all(|(layer, _)| Arc::strong_count(layer) == 1)
         {
             let why = "no attached layer can run, since the model was dropped: `valid` and `clone` make another model, so keep that one and use it";
-            return Err(error(ErrorKind::Argument, OP, why));
+            return Err(Error::new(ErrorKind::Argument, OP, why));
         }
         let floats = self.steps.layers().filter(|&(_, kept)| all || kept);
         let mut floats =
@@ -134,7 +119,7 @@ impl Quantizer {
             let why = format_args!(
                 "{what} tracks gradients, which a quantized layer refuses: do `let model = model.valid()`, and attach that"
             );
-            error(ErrorKind::Gradient, OP, why)
+            Error::new(ErrorKind::Gradient, OP, why)
         };
         match (
             &self.tracked,
@@ -162,47 +147,17 @@ impl Quantizer {
     /// [`Format`](crate::ErrorKind::Format) if the file lacks a layer or a tensor, or has one too
     /// many, and [`Shape`](crate::ErrorKind::Shape) if one is not the model's own.
     pub fn load_file<M: Module>(&mut self, file: ModelFile, model: M) -> Result<M> {
-        let mut assembly = self.steps.assemble(Some(file.0))?;
+        let mut registry = self.steps.registry(Some(file.0))?;
         let mut loader = Loader {
             walk: Walk::new(&self.names),
-            assembly: &mut assembly,
+            registry: &mut registry,
             failure: None,
         };
         let model = model.map(&mut loader);
         loader.failure.take().map_or(Ok(()), Err)?;
         drop(loader);
-        self.steps.adopt(assembly)?;
+        self.steps.adopt(registry)?;
         self.attach(&model).map(|()| model)
-    }
-
-    /// The layers' names, in the model's order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.steps.names()
-    }
-
-    /// Leaves the layers that match `pattern` in float.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if none does.
-    pub fn keep_float(&mut self, pattern: &str) -> Result<()> {
-        self.steps.keep_float(pattern)
-    }
-
-    /// Gives `recipe` to the layers that match `pattern`.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if none does, or the headroom is not positive.
-    pub fn configure(&mut self, pattern: &str, recipe: Recipe) -> Result<()> {
-        self.steps.configure(pattern, recipe)
-    }
-
-    /// Folds each block's batch norm into its convolution, for faster inference in float.
-    /// Quantizing and saving do this themselves.
-    ///
-    /// # Errors
-    /// [`Quantization`](crate::ErrorKind::Quantization) if a norm is not finite.
-    pub fn fold_norms(&mut self) -> Result<()> {
-        self.steps.fold_norms()
     }
 
     /// Watches the layers while `run` passes each sample through the model. Calls add up.
@@ -299,7 +254,7 @@ impl Quantizer {
         };
         if is_quantized(&self.steps) && !is_quantized(&steps) {
             let why = "this model is in float, and the attached one is quantized: save that, or save this with a new `Quantizer`";
-            return Err(error(ErrorKind::Argument, OP, why));
+            return Err(Error::new(ErrorKind::Argument, OP, why));
         }
         steps
             .to_file(|i, name, borrower| lenders[i](name, borrower))
@@ -312,11 +267,6 @@ impl Quantizer {
     /// As [`to_file`](Self::to_file) and [`ModelFile::save`].
     pub fn save(&self, path: impl AsRef<Path>, model: &impl Module) -> Result<()> {
         self.to_file(model)?.save(path)
-    }
-
-    /// The memory that the attached model's weights take, counting every other value as f32.
-    pub fn size_in_bytes(&self) -> usize {
-        self.steps.size_in_bytes()
     }
 }
 

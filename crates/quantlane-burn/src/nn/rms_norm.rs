@@ -2,7 +2,7 @@
 
 use burn::config::Config;
 use burn::tensor::{Device, Tensor};
-use quantlane::adapter::{Kind, Spec};
+use quantlane_model::{Kind, Spec};
 
 use super::builtin::Builtin;
 use super::handle::{Handle, drop_in, module};

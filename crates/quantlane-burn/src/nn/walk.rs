@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use quantlane::adapter::Layer;
+use quantlane_model::Layer;
 
 use super::builtin::Builtin;
 

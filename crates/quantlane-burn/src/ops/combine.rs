@@ -1,7 +1,7 @@
 //! The product of quantized tensors, and their join along an axis.
 
 use burn::tensor::{Int, Tensor};
-use quantlane::adapter::error;
+use quantlane::Error;
 use quantlane::{ErrorKind, QParams, Quantized, Result};
 
 use crate::apply::{apply_kernel, apply_unary, lend};
@@ -74,7 +74,7 @@ pub fn quantized_cat<const D: usize>(
     let (op, names) = ("quantized_cat", &["a part"]);
     let first = parts
         .first()
-        .ok_or_else(|| error(ErrorKind::Shape, op, "there are no parts"))?;
+        .ok_or_else(|| Error::new(ErrorKind::Shape, op, "there are no parts"))?;
     // An operation takes three tensors at most, so each part's buffer is borrowed in turn.
     let share = |part: &Quantized<Tensor<D, Int>>| {
         lend(op, names, part.codes().clone(), |_, x| Ok(x.tensor.clone()))

@@ -1,36 +1,12 @@
 //! The integer matrix product.
 
 use burn::tensor::{Int, Tensor};
-use quantlane::{Result, View};
+use quantlane::Result;
 
 use crate::apply::apply_unary;
-use crate::context::context;
+use crate::context::with_context;
 
-/// The right operand of [`matmul_integer`], packed once for many products. Clones share it.
-#[derive(Clone, Debug)]
-pub struct PackedMatrix(quantlane::PackedMatrix);
-
-impl PackedMatrix {
-    /// Packs the row-major `b`, of `shape` `[k, n]`. `zero_points` is empty, or has one entry, or
-    /// one for each column.
-    ///
-    /// # Errors
-    /// [`Shape`](crate::ErrorKind::Shape) if `b` or the zero points do not fit `shape`, or `k` is
-    /// above 32,768.
-    pub fn new(b: &[i8], shape: [usize; 2], zero_points: &[i8]) -> Result<Self> {
-        quantlane::PackedMatrix::new(&context()?, &View::new(b, &shape)?, zero_points).map(Self)
-    }
-
-    /// `[k, n]`.
-    pub fn shape(&self) -> [usize; 2] {
-        self.0.shape()
-    }
-
-    /// The memory that the packed weights take.
-    pub fn size_in_bytes(&self) -> usize {
-        self.0.size_in_bytes()
-    }
-}
+quantlane_model::packed_matrix!();
 
 /// `(a - a_zero_point) · (b - its zero points)`, for u8 `a` of shape `[.., k]`, giving i32 `[.., n]`.
 ///

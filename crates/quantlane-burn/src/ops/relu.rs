@@ -11,7 +11,7 @@ use burn::backend::autodiff::ops::{Backward, Ops, OpsKind, unary};
 use burn::backend::ops::{BoolTensorOps, FloatTensorOps};
 use burn::tensor::kind::Numeric;
 use burn::tensor::{BoolStore, Int, Tensor};
-use quantlane::adapter::rectify_small;
+use quantlane::small;
 use quantlane::{Context, Quantization, Quantized, Result, bf16, f16};
 
 use crate::apply::{apply, apply_inplace};
@@ -171,7 +171,7 @@ impl Operation for Rectifier {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::relu_inplace(cx, &mut x);
                 }
-                if x.map_small::<T>(|(x, _)| rectify_small(x, 0.0)) {
+                if x.map_small::<T>(|(x, _)| small::leaky_relu(x, 0.0)) {
                     return Ok(());
                 }
                 x.map_in_storage_order::<T>(|x| quantlane::relu(cx, x))
@@ -180,7 +180,7 @@ impl Operation for Rectifier {
                 if let Some(mut x) = x.view_mut::<T>() {
                     return quantlane::leaky_relu_inplace(cx, &mut x, slope);
                 }
-                if x.map_small::<T>(|(x, _)| rectify_small(x, slope)) {
+                if x.map_small::<T>(|(x, _)| small::leaky_relu(x, slope)) {
                     return Ok(());
                 }
                 x.map_in_storage_order::<T>(|x| quantlane::leaky_relu(cx, x, slope))

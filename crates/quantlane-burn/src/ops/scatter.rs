@@ -9,8 +9,9 @@ use burn::backend::ops::FloatTensorOps;
 use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::kind::Numeric;
 use burn::tensor::{BoolStore, Bytes, DType, Int, Shape, Tensor, TensorData};
-use quantlane::adapter::{ScatterRoutes, scatter_routes, scatter_small};
+use quantlane::small;
 use quantlane::{Context, Index, Result, ScatterMode, View, bf16, f16};
+use quantlane_model::{ScatterRoutes, scatter_routes};
 
 use crate::apply::{apply, apply_inplace};
 use crate::context::context;
@@ -125,7 +126,7 @@ impl Scatter {
     ) -> bool {
         !x.tensor.is_unique()
             && x.map_small::<f32>(|x| {
-                scatter_small(
+                small::scatter(
                     x,
                     self.dim,
                     index.dense::<I>()?,

@@ -48,20 +48,7 @@ impl KvCache {
         })
     }
 
-    /// The tokens that it holds, which is also the position of the next.
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Whether it holds none.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Forgets all but the first `len` tokens, and keeps their memory.
-    pub fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
-    }
+    quantlane_model::cache_methods!();
 
     /// The memory that it takes.
     pub fn size_in_bytes(&self) -> usize {

@@ -2,11 +2,11 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Embedding;
-use quantlane::QWeights;
+use quantlane::{Error, QWeights};
 
 use super::weights::fold_and_quantize;
 use crate::bridge::{Output, dispatch};
-use crate::custom_op::apply;
+use crate::custom_op::{Named, apply};
 use crate::error::to_candle;
 
 const OP: &str = "QEmbedding";
@@ -56,11 +56,7 @@ impl QEmbedding {
     /// [`Index`](crate::ErrorKind::Index) if an id is not a row's, and
     /// [`DType`](crate::ErrorKind::DType) unless they are u8, u32, i32 or i64.
     pub fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        apply(
-            OP,
-            [("ids", ids)],
-            |cx, [ids]| dispatch!(ids: U8 | U32 | I32 | I64 => self.kernel.forward(cx, ids).map(Output::new)),
-        )
+        look_up(OP, ("ids", ids), &self.kernel, |cause| cause)
     }
 
     /// The table, from which [`QLinear::from_weights`](crate::QLinear::from_weights) makes a tied
@@ -79,4 +75,18 @@ impl Module for QEmbedding {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
         Self::forward(self, ids)
     }
+}
+
+/// The rows of `table` at `ids`. `about` adds to an error.
+pub(crate) fn look_up(
+    op: &'static str,
+    ids: Named,
+    table: &quantlane::QEmbedding,
+    about: impl Fn(Error) -> Error,
+) -> Result<Tensor> {
+    apply(
+        op,
+        [ids],
+        |cx, [ids]| dispatch!(ids: U8 | U32 | I32 | I64 => table.forward(cx, ids).map(Output::new).map_err(&about)),
+    )
 }

@@ -3,11 +3,10 @@
 mod cache;
 mod conv1d;
 mod conv2d;
-mod embedding;
-mod input;
+pub(crate) mod embedding;
+pub(crate) mod input;
 mod linear;
 mod norm;
-mod run;
 pub(crate) mod weights;
 
 pub use cache::KvCache;

@@ -1,13 +1,13 @@
 //! The norms that stand between quantized layers.
 
 use candle_core::{DType, Module, Result, Tensor};
-use quantlane::adapter::to_vec;
-use quantlane::{Array, Context, ErrorKind, View};
+use quantlane::{ErrorKind, View};
+use quantlane_model::run_norm;
 
-use crate::bridge::Output;
-use crate::custom_op::{Named, apply_untracked, inspect};
+use crate::backend::Candle;
+use crate::custom_op::{Named, inspect};
+use crate::error::lift;
 use crate::error::refusal;
-use crate::halves::{narrow, widen};
 use crate::threads::with_context;
 
 const OP: &str = "LayerNorm";
@@ -60,7 +60,9 @@ impl LayerNorm {
     /// # Errors
     /// As [`layer_norm`](crate::layer_norm).
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        normalize("layer_norm", x, |cx, x| self.kernel.forward(cx, x))
+        lift(run_norm::<Candle>("layer_norm", x.clone(), |cx, x| {
+            self.kernel.forward(cx, x)
+        }))
     }
 
     /// The memory that the parameters take.
@@ -109,7 +111,9 @@ impl RmsNorm {
     /// # Errors
     /// As [`rms_norm`](crate::rms_norm).
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        normalize("rms_norm", x, |cx, x| self.kernel.forward(cx, x))
+        lift(run_norm::<Candle>("rms_norm", x.clone(), |cx, x| {
+            self.kernel.forward(cx, x)
+        }))
     }
 
     /// The memory that the weight takes.
@@ -127,17 +131,6 @@ impl Module for RmsNorm {
 /// A parameter's values and shape.
 fn read(op: &'static str, (name, tensor): Named) -> Result<(Vec<f32>, Vec<usize>)> {
     let floats = tensor.detach().to_dtype(DType::F32)?;
-    let values = inspect(op, (name, &floats), |cx, x| to_vec(cx, op, &x.view()?))?;
+    let values = inspect(op, (name, &floats), |cx, x| x.view()?.to_vec(cx))?;
     Ok((values, tensor.dims().to_vec()))
-}
-
-fn normalize(
-    op: &'static str,
-    x: &Tensor,
-    kernel: impl Fn(&Context, &View<f32>) -> quantlane::Result<Array<f32>>,
-) -> Result<Tensor> {
-    let y = apply_untracked(op, [("x", &*widen(op, ("x", x))?)], |cx, [x]| {
-        kernel(cx, &x.view()?).map(Output::new)
-    })?;
-    narrow(op, y, x.dtype())
 }

@@ -1,11 +1,13 @@
-//! Reads a float layer's parameters, for the kernel crate to fold and quantize.
+//! Reads a float layer's parameters, for the kernels to fold and quantize.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{Result, Tensor};
 use candle_nn::BatchNorm;
-use quantlane::adapter::{Parameters, error, to_vec};
+use quantlane::Error;
 use quantlane::{Context, ErrorKind, QWeights};
+use quantlane_model::Parameters;
 
 use crate::custom_op::{Named, inspect};
+use crate::halves::single;
 
 /// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
 pub(super) fn fold_and_quantize(
@@ -51,14 +53,6 @@ pub(crate) fn read_parameters<R>(
     })
 }
 
-/// Converts the other float types to f32, and leaves the rest for the bridge to refuse.
-pub(crate) fn single(tensor: &Tensor) -> Result<Tensor> {
-    match tensor.dtype() {
-        DType::F16 | DType::BF16 | DType::F64 => tensor.detach().to_dtype(DType::F32),
-        _ => Ok(tensor.clone()),
-    }
-}
-
 /// One value for each channel. A linear layer's bias may have leading axes of length 1.
 fn vector(op: &'static str, (name, tensor): Named) -> Result<Vec<f32>> {
     inspect(op, (name, &single(tensor)?), |cx, tensor| {
@@ -66,8 +60,8 @@ fn vector(op: &'static str, (name, tensor): Named) -> Result<Vec<f32>> {
         let shape = tensor.shape();
         if shape.iter().rev().skip(1).any(|&len| len != 1) {
             let why = format_args!("{name} has shape {shape:?}, not [channels]");
-            return Err(error(ErrorKind::Shape, op, why));
+            return Err(Error::new(ErrorKind::Shape, op, why));
         }
-        to_vec(cx, op, &tensor)
+        tensor.to_vec(cx)
     })
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use candle_core::{Result, Tensor};
 use candle_nn::{BatchNormConfig, Conv2dConfig, VarBuilder};
 use quantlane::Activation;
-use quantlane::adapter::{Layer, Spec, Value};
+use quantlane_model::{Layer, Spec};
 
-use super::builtin::{Builtin, Form, activate};
+use super::builtin::{Builtin, Form};
 use super::conv::filter_shape;
 use super::feature_map::FeatureMap;
 use super::handle::{Handle, needs};
 use super::scope::{self, Request};
-use crate::error::{Failure, to_candle};
+use crate::error::{Failure, lift, to_candle};
 
 /// The settings of a [`ConvBlock`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -107,7 +107,7 @@ impl ConvBlock {
     /// statistics, and updates its own.
     pub fn forward_t(&self, x: &FeatureMap, train: bool) -> Result<FeatureMap> {
         Ok(FeatureMap(
-            x.0.convolve(&self.handle.layer, self.float(train))?,
+            x.0.convolve(&self.handle.layer, Self::float(train))?,
         ))
     }
 
@@ -122,7 +122,7 @@ impl ConvBlock {
         shortcut: &FeatureMap,
         join: &Join,
     ) -> Result<FeatureMap> {
-        let (layer, float) = (&self.handle.layer, self.float(false));
+        let (layer, float) = (&self.handle.layer, Self::float(false));
         Ok(FeatureMap(x.0.convolve_and_join(
             layer,
             float,
@@ -131,16 +131,8 @@ impl ConvBlock {
         )?))
     }
 
-    fn float(
-        &self,
-        train: bool,
-    ) -> impl FnOnce(&Builtin, Tensor) -> std::result::Result<Tensor, Failure> {
-        move |float, x| {
-            Ok(activate(
-                float.forward(&x, train)?,
-                self.handle.layer.spec().activation,
-            )?)
-        }
+    fn float(train: bool) -> impl FnOnce(&Builtin, Tensor) -> std::result::Result<Tensor, Failure> {
+        move |float, x| Ok(float.forward(&x, train)?)
     }
 }
 
@@ -188,32 +180,7 @@ pub struct Join {
 }
 
 impl Join {
-    /// `activation(a + b)`, with broadcasting.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast.
-    pub fn forward(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
-        Ok(FeatureMap(a.0.join(&b.0, &self.layer)?))
-    }
-
-    /// `a * b`, with broadcasting, as squeeze-and-excite needs.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the join has an activation.
-    pub fn multiply(&self, a: &FeatureMap, b: &FeatureMap) -> Result<FeatureMap> {
-        Ok(FeatureMap(a.0.multiply(&b.0, &self.layer)?))
-    }
-
-    /// The channels of `parts`, side by side.
-    ///
-    /// # Errors
-    /// If there are none, they differ on another axis, or the join has an activation.
-    pub fn cat(&self, parts: &[&FeatureMap]) -> Result<FeatureMap> {
-        Ok(FeatureMap(Value::cat(
-            &Vec::from_iter(parts.iter().map(|part| &part.0)),
-            &self.layer,
-        )?))
-    }
+    quantlane_model::join_methods!(layer);
 }
 
 /// A join, named by the prefix of `vb`. It fetches no tensor.

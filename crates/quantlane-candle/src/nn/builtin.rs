@@ -2,10 +2,11 @@
 
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
 use candle_nn::{BatchNorm, Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, LayerNorm, Linear};
-use quantlane::adapter::{self, FloatType, Kind, Parameters, Spec};
-use quantlane::{Activation, Context, Conv2dOptions, ErrorKind};
+use quantlane::{Activation, Context, Conv2dOptions};
+use quantlane_model::{FloatLayer, FloatType, Kind, Parameters, Spec, spans};
 
-use crate::error::{from_candle, refusal};
+use crate::backend::{dtype_of, float_type, for_product};
+use crate::error::from_candle;
 use crate::layers::weights::read_parameters;
 
 pub(super) const OP: &str = "Quantizer";
@@ -84,14 +85,6 @@ impl Form {
     }
 }
 
-/// The start and length of each of `lengths`, laid end to end.
-pub(super) fn spans(lengths: &[usize]) -> impl Iterator<Item = (usize, usize)> {
-    lengths.iter().scan(0, |end, &len| {
-        *end += len;
-        Some((*end - len, len))
-    })
-}
-
 impl Builtin {
     /// Runs it. A fused layer runs its parts itself.
     pub(super) fn forward(&self, x: &Tensor, train: bool) -> Result<Tensor> {
@@ -154,7 +147,7 @@ impl Builtin {
     }
 }
 
-impl adapter::Builtin for Builtin {
+impl FloatLayer for Builtin {
     fn read<R>(
         &self,
         read: impl FnMut(&Context, Parameters) -> quantlane::Result<R>,
@@ -207,33 +200,6 @@ fn product(
     run(&for_product(x)?.contiguous()?, for_product(weight)?, bias)?.to_dtype(x.dtype())
 }
 
-/// `x`, of a type that candle can multiply on its device.
-pub(super) fn for_product(x: &Tensor) -> Result<Tensor> {
-    match x.dtype() {
-        DType::BF16 if x.device().is_cpu() => x.to_dtype(DType::F32),
-        _ => Ok(x.clone()),
-    }
-}
-
-/// Any other type is saved, and so loaded, as f32.
-pub(super) fn float_type(dtype: DType) -> FloatType {
-    match dtype {
-        DType::F16 => FloatType::F16,
-        DType::BF16 => FloatType::Bf16,
-        DType::F64 => FloatType::F64,
-        _ => FloatType::F32,
-    }
-}
-
-pub(super) fn dtype_of(float: FloatType) -> DType {
-    match float {
-        FloatType::F16 => DType::F16,
-        FloatType::Bf16 => DType::BF16,
-        FloatType::F32 => DType::F32,
-        FloatType::F64 => DType::F64,
-    }
-}
-
 /// A layer's tensors, from its row-major values.
 pub(super) fn tensors(
     weight: Vec<f32>,
@@ -246,26 +212,4 @@ pub(super) fn tensors(
         tensor(weight, shape)?,
         bias.map(|bias| tensor(bias, &shape[..1])).transpose()?,
     ))
-}
-
-/// candle's own form of `activation`.
-pub(super) fn activate(x: Tensor, activation: Activation) -> Result<Tensor> {
-    match activation {
-        Activation::None => Ok(x),
-        Activation::Relu => x.relu(),
-        Activation::Relu6 => x.clamp(0f32, 6f32),
-        Activation::LeakyRelu(slope) => candle_nn::ops::leaky_relu(&x, slope.into()),
-        Activation::Gelu => x.gelu_erf(),
-        Activation::GeluTanh => x.gelu(),
-        Activation::Silu => x.silu(),
-        Activation::Sigmoid => candle_nn::ops::sigmoid(&x),
-        Activation::HardSwish => &x * candle_nn::ops::hard_sigmoid(&x)?,
-        Activation::HardSigmoid => candle_nn::ops::hard_sigmoid(&x),
-        Activation::Tanh => x.tanh(),
-        other => Err(refusal(
-            ErrorKind::Argument,
-            OP,
-            format_args!("candle has no {other:?}"),
-        )),
-    }
 }

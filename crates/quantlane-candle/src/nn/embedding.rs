@@ -3,14 +3,14 @@
 use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
 use quantlane::Activation;
-use quantlane::adapter::{Layer, State, values};
+use quantlane_model::{Layer, State};
 
-use super::builtin::{Builtin, Form, dtype_of};
-use super::feature_map::Candle;
+use super::builtin::{Builtin, Form};
 use super::handle::Handle;
 use super::scope;
-use crate::bridge::{Output, dispatch};
-use crate::custom_op::apply;
+use crate::backend::Candle;
+use crate::error::lift;
+use crate::layers::embedding::look_up;
 
 /// [`candle_nn::Embedding`], which can be quantized.
 #[derive(Clone, Debug)]
@@ -73,24 +73,17 @@ impl Embedding {
 impl Module for Embedding {
     fn forward(&self, indexes: &Tensor) -> Result<Tensor> {
         let layer = &self.handle.layer;
-        let in_float =
-            |float: &Builtin, ()| {
-                Ok([
-                    candle_nn::Embedding::new(float.tensors()?.0, self.hidden_size)
-                        .forward(indexes)?,
-                ])
-            };
-        let rows = layer.call(|state| {
-            let on_kernel = |()| {
-                let rows = apply("Embedding", [("indexes", indexes)], |cx, [ids]| {
-                    dispatch!(ids: U8 | U32 | I32 | I64 => layer.look_up(state, cx, ids).map(Output::new))
-                })?;
-                Ok([rows.to_dtype(dtype_of(state.dtype()))?])
-            };
-            state.choose((), in_float, on_kernel, |rows| values::<Candle>(rows))
-        });
-        let [rows] = rows?;
-        Ok(rows)
+        lift(layer.embed::<Candle, _>(
+            indexes,
+            |float, ids| {
+                Ok(candle_nn::Embedding::new(float.tensors()?.0, self.hidden_size).forward(ids)?)
+            },
+            |table, ids| {
+                Ok(look_up("Embedding", ("indexes", ids), table, |cause| {
+                    layer.about(cause)
+                })?)
+            },
+        ))
     }
 }
 

@@ -1,14 +1,14 @@
 //! Linear layers that candle-nn lacks, which do two things in one pass.
 
-use candle_core::{D, Result, Tensor};
+use candle_core::{Result, Tensor};
 use candle_nn::VarBuilder;
 use quantlane::{Activation, ErrorKind};
 
-use super::builtin::{Builtin, Form, linear, spans};
-use super::feature_map::Candle;
+use super::builtin::{Builtin, Form, linear};
 use super::handle::{Handle, needs};
 use super::linear::Linear;
-use crate::error::refusal;
+use crate::backend::Candle;
+use crate::error::{lift, refusal};
 
 /// [`linear_b`](super::linear_b), followed by `activation`. In int8 the two are one pass.
 pub fn linear_with_activation(
@@ -37,7 +37,6 @@ pub fn linear_with_activation(
 #[derive(Clone, Debug)]
 pub struct FusedLinear<const N: usize> {
     handle: Handle,
-    outputs: [usize; N],
 }
 
 impl<const N: usize> FusedLinear<N> {
@@ -46,23 +45,13 @@ impl<const N: usize> FusedLinear<N> {
     /// # Errors
     /// If `x` does not fit the weights.
     pub fn forward(&self, x: &Tensor) -> Result<[Tensor; N]> {
-        let all = |results: Result<Vec<_>>| Ok(results?.try_into().expect("there are N parts"));
-        let in_float = |float: &Builtin, x| {
-            let Builtin::Linear(parts) = float else {
-                unreachable!("a layer keeps its kind");
-            };
-            all(parts.iter().map(|part| linear(part, &x)).collect())
-        };
-        let on_kernel = |state: &_, x| {
-            let y = self.handle.on_kernel("FusedLinear", state, &x, None)?;
-            all(spans(&self.outputs)
-                .map(|(start, len)| y.narrow(D::Minus1, start, len))
-                .collect())
-        };
-        Ok(self
-            .handle
-            .layer
-            .forward::<Candle, N>(x.clone(), in_float, on_kernel)?)
+        lift(self.handle.layer.forward_parts::<Candle, N>(
+            x.clone(),
+            |float, part, x| match float {
+                Builtin::Linear(parts) => Ok(linear(&parts[part], &x)?),
+                _ => unreachable!("a layer keeps its kind"),
+            },
+        ))
     }
 }
 
@@ -103,6 +92,5 @@ pub fn fused_linear<const N: usize>(
     );
     Ok(FusedLinear {
         handle: Handle::request(&vb, spec, form, names, float)?,
-        outputs,
     })
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
 use quantlane::Activation;
-use quantlane::adapter::Layer;
+use quantlane_model::Layer;
 
-use super::builtin::{Builtin, activate};
-use super::infer::infer;
+use super::builtin::Builtin;
 use super::scope;
-use crate::error::Failure;
+use crate::backend::Candle;
+use crate::error::lift;
 
 /// `activation(a) * b`. It runs on candle's operations, and on
 /// [`gated_product`](crate::gated_product) once its model is quantized.
@@ -23,7 +23,7 @@ impl Gate {
     /// With [`Activation::Silu`] it is SwiGLU's product. It has no weights, and no name.
     pub fn new(activation: Activation) -> Self {
         Self {
-            layer: scope::nameless(),
+            layer: scope::stateless(),
             activation,
         }
     }
@@ -33,13 +33,9 @@ impl Gate {
     /// # Errors
     /// If the shapes do not broadcast.
     pub fn forward(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        Ok(self.layer.call(|state| {
-            Ok::<_, Failure>(match state.kernel {
-                None => activate(a.clone(), self.activation)?.broadcast_mul(b)?,
-                Some(_) => infer("Gate", [("a", a), ("b", b)], |cx, [a, b]| {
-                    quantlane::gated_product(cx, &a.view()?, &b.view()?, self.activation)
-                })?,
-            })
-        })?)
+        lift(
+            self.layer
+                .gate::<Candle>(a.clone(), b.clone(), self.activation),
+        )
     }
 }

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use candle_core::{Device, Result, Tensor};
 use candle_nn::VarBuilder;
-use quantlane::Activation;
-use quantlane::adapter::{Layer, Origin, Spec, State};
+use quantlane::{Activation, Error, ErrorKind};
+use quantlane_model::{Layer, Origin, Spec};
 
-use super::builtin::{Builtin, Form, Tensors, activate, dtype_of, tensors};
-use super::feature_map::Candle;
-use super::infer::infer;
+use super::builtin::{Builtin, Form, Tensors, tensors};
 use super::scope::{self, Request};
+use crate::backend::{Candle, dtype_of};
+use crate::error::lift;
 use crate::threads::with_context;
 
 #[derive(Clone)]
@@ -87,38 +87,25 @@ impl Handle {
         float: impl FnOnce(&Builtin, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let in_float = |builtin: &Builtin, x| {
-            let y = residual
-                .into_iter()
-                .try_fold(float(builtin, &x)?, |y, residual| y + residual)?;
-            Ok([activate(y, self.layer.spec().activation)?])
+            let y = float(builtin, &x)?;
+            // The kernel would refuse it too.
+            if let Some(residual) = residual.filter(|residual| residual.shape() != y.shape()) {
+                let why = format_args!(
+                    "the residual has shape {:?}, but the result has {:?}",
+                    residual.dims(),
+                    y.dims()
+                );
+                return Err(self
+                    .layer
+                    .about(Error::new(ErrorKind::Shape, op, why))
+                    .into());
+            }
+            Ok(y)
         };
-        let on_kernel = |state: &State<Builtin>, x| Ok([self.on_kernel(op, state, &x, residual)?]);
-        let [y] = self
-            .layer
-            .forward::<Candle, 1>(x.clone(), in_float, on_kernel)?;
-        Ok(y)
-    }
-
-    pub(super) fn on_kernel(
-        &self,
-        op: &'static str,
-        state: &State<Builtin>,
-        x: &Tensor,
-        residual: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        match residual {
-            None => infer(op, [("x", x)], |cx, [x]| {
-                self.layer.floats(state, cx, &x.view()?, None)
-            }),
-            Some(residual) => infer(
-                op,
-                [("x", x), ("residual", residual)],
-                |cx, [x, residual]| {
-                    self.layer
-                        .floats(state, cx, &x.view()?, Some(&residual.view()?))
-                },
-            ),
-        }
+        lift(
+            self.layer
+                .forward::<Candle>(op, x.clone(), residual.cloned(), in_float),
+        )
     }
 
     /// The weights, as [`tensors`](Self::tensors) has them. A constructor that reads them gets the same
@@ -126,7 +113,7 @@ impl Handle {
     pub(super) fn weight(&self) -> &Tensor {
         let weight = &self.tensors().0;
         scope::with(|scope| {
-            let name = scope.assembly.name_of(&self.layer)?;
+            let name = scope.registry.name_of(&self.layer)?;
             scope.ledger.lend(name, weight, &self.layer);
             Some(())
         });
@@ -137,7 +124,7 @@ impl Handle {
     pub(super) fn tensors(&self) -> &Tensors {
         let (spec, state) = (self.layer.spec(), self.layer.state());
         let name =
-            scope::with(|scope| scope.assembly.name_of(&self.layer).map(str::to_owned)).flatten();
+            scope::with(|scope| scope.registry.name_of(&self.layer).map(str::to_owned)).flatten();
         let read = || {
             let (None, Some(kernel)) = (&state.float, &state.kernel) else {
                 return state
@@ -150,7 +137,7 @@ impl Handle {
             let place = (dtype_of(state.dtype()), &Device::Cpu);
             let (weight, bias) = tensors(weight, spec.bias.then_some(bias), &spec.shape, place)?;
             let original = name.as_ref().and_then(|name| {
-                scope::with(|scope| scope.ledger.original(&mut scope.assembly, name, &weight))
+                scope::with(|scope| scope.ledger.original(&mut scope.registry, name, &weight))
             });
             Ok((original.transpose()?.flatten().unwrap_or(weight), bias))
         };

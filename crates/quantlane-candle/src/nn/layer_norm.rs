@@ -4,7 +4,7 @@ use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
 pub use candle_nn::layer_norm::LayerNormConfig;
 use quantlane::Activation;
-use quantlane::adapter::{Layer, State};
+use quantlane_model::{Layer, State};
 
 use super::builtin::{Builtin, Form};
 use super::handle::{Handle, accessors};

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Tensor, TensorId, Var};
-use quantlane::adapter::{Assembly, Kind, Layer, Loose};
+use quantlane_model::{Kind, Layer, Loose, Registry};
 
-use super::builtin::{Builtin, Tensors, float_type};
+use super::builtin::{Builtin, Tensors};
+use crate::backend::float_type;
 use crate::threads::with_context;
 
 /// A tensor, the type that the constructor got it in, and its uses that no layer has claimed.
@@ -101,15 +102,15 @@ impl Ledger {
     /// The float weights that a file's layer `name` had when it was built, if they can be had.
     pub(super) fn original(
         &mut self,
-        assembly: &mut Assembly<Builtin>,
+        registry: &mut Registry<Builtin>,
         name: &str,
         like: &Tensor,
     ) -> Result<Option<Tensor>> {
         let (weight, place) = (format!("{name}.weight"), (like.dtype(), like.device()));
         match self.given.get(name) {
-            Some(given) if !assembly.has_tensor(&weight) => Ok(Some(given.clone())),
-            _ if self.has_tensor(assembly, &weight) => self
-                .tensor(assembly, &weight, Some(like.dims()), place)
+            Some(given) if !registry.has_tensor(&weight) => Ok(Some(given.clone())),
+            _ if self.has_tensor(registry, &weight) => self
+                .tensor(registry, &weight, Some(like.dims()), place)
                 .map(Some),
             _ => Ok(None),
         }
@@ -136,18 +137,18 @@ impl Ledger {
     }
 
     /// Whether the constructor has taken the tensor `name` out of the file for good.
-    pub(super) fn has_taken(&self, assembly: &Assembly<Builtin>, name: &str) -> bool {
-        self.fetched.contains_key(name) && !assembly.has_tensor(name)
+    pub(super) fn has_taken(&self, registry: &Registry<Builtin>, name: &str) -> bool {
+        self.fetched.contains_key(name) && !registry.has_tensor(name)
     }
 
-    pub(super) fn has_tensor(&self, assembly: &Assembly<Builtin>, name: &str) -> bool {
-        self.fetched.contains_key(name) || assembly.has_tensor(name)
+    pub(super) fn has_tensor(&self, registry: &Registry<Builtin>, name: &str) -> bool {
+        self.fetched.contains_key(name) || registry.has_tensor(name)
     }
 
     /// A tensor from the file, which gives each only once.
     pub(super) fn tensor(
         &mut self,
-        assembly: &mut Assembly<Builtin>,
+        registry: &mut Registry<Builtin>,
         name: &str,
         shape: Option<&[usize]>,
         (dtype, device): (DType, &Device),
@@ -156,7 +157,7 @@ impl Ledger {
         let tensor = match self.fetched.get(name).filter(fits) {
             Some(held) => held.tensor.clone(),
             None => {
-                let array = with_context(|cx| assembly.tensor(cx, name, shape))?;
+                let array = with_context(|cx| registry.tensor(cx, name, shape))?;
                 let shape = array.shape().to_vec();
                 let tensor = Tensor::from_vec(array.into_storage(), shape, &Device::Cpu)?;
                 self.fetched.insert(name.to_owned(), Held::new(&tensor));
@@ -178,7 +179,7 @@ impl Ledger {
     /// `X.bias` as they were fetched make it `X`, and are no longer loose.
     pub(super) fn claim(
         &mut self,
-        assembly: &Assembly<Builtin>,
+        registry: &Registry<Builtin>,
         (weight, bias): &Tensors,
     ) -> (String, bool) {
         self.take_over(weight);
@@ -189,7 +190,7 @@ impl Ledger {
             return (String::new(), false);
         };
         // A file gives a quantized layer up once, so one whose tensor is fetched again stays in float.
-        if assembly.has_layer(&name) {
+        if registry.has_layer(&name) {
             return (format!("{name}.tied"), false);
         }
         if bias
@@ -206,8 +207,8 @@ impl Ledger {
         (name, true)
     }
 
-    /// Tells `assembly` of the loose tensors, and gives them in that order.
-    pub(super) fn finish(mut self, assembly: &mut Assembly<Builtin>) -> Vec<Tensor> {
+    /// Tells `registry` of the loose tensors, and gives them in that order.
+    pub(super) fn finish(mut self, registry: &mut Registry<Builtin>) -> Vec<Tensor> {
         self.fetched.retain(|_, held| held.uses > 0);
         for (name, has_bias) in self.plain {
             let [weight, bias] = ["weight", "bias"].map(|part| format!("{name}.{part}"));
@@ -215,7 +216,7 @@ impl Ledger {
                 // The layer saves them.
                 self.fetched.remove(&weight);
                 has_bias.then(|| self.fetched.remove(&bias));
-                assembly.pinned.insert(name);
+                registry.pinned.insert(name);
             }
         }
         // A norm's kernel keeps its weights as they are.
@@ -247,7 +248,7 @@ impl Ledger {
                 )
             });
         let tensors;
-        (assembly.loose, tensors) = loose.unzip();
+        (registry.loose, tensors) = loose.unzip();
         tensors
     }
 }

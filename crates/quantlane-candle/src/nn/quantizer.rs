@@ -4,13 +4,15 @@ use std::path::Path;
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::VarBuilder;
-use quantlane::adapter::{Borrower, Steps, exact_floats};
-use quantlane::{Progress, Recipe, Report};
+use quantlane::Report;
+use quantlane_model::{Borrower, Steps, exact_floats};
 
-use super::builtin::{Builtin, OP, dtype_of, float_type};
+use super::builtin::{Builtin, OP};
 use super::recorder::recorder;
 use super::scope;
+use crate::backend::{dtype_of, float_type};
 use crate::custom_op::inspect;
+use crate::error::lift;
 use crate::error::{Failure, from_candle, to_candle};
 use crate::file::ModelFile;
 
@@ -62,24 +64,7 @@ pub struct Quantizer {
 }
 
 impl Quantizer {
-    /// One with no model.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Has the long steps tell `callback` how far they are.
-    #[must_use]
-    pub fn on_progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.steps.set_progress(callback);
-        self
-    }
-
-    /// Lets a file hold layers and tensors that the model does not use.
-    #[must_use]
-    pub fn allow_unused(mut self) -> Self {
-        self.steps.allow_unused();
-        self
-    }
+    quantlane_model::quantizer_methods!();
 
     /// Makes a float model by `construct`, from the tensors of `vb`. It replaces any earlier model.
     ///
@@ -135,46 +120,16 @@ impl Quantizer {
         vb: Option<VarBuilder<'a>>,
         construct: impl FnOnce(VarBuilder<'a>) -> Result<M>,
     ) -> Result<M> {
-        let mut assembly = self.steps.assemble(file).map_err(to_candle)?;
+        let mut registry = self.steps.registry(file).map_err(to_candle)?;
         let dtype = vb
             .as_ref()
-            .map_or(dtype_of(assembly.builder.dtype), VarBuilder::dtype);
-        assembly.builder.dtype = float_type(dtype);
-        let (model, assembly, loose) =
-            scope::run(assembly, |id| construct(recorder(id, vb, dtype)))?;
-        self.steps.adopt(assembly).map_err(to_candle)?;
+            .map_or(dtype_of(registry.builder.dtype), VarBuilder::dtype);
+        registry.builder.dtype = float_type(dtype);
+        let (model, registry, loose) =
+            scope::run(registry, |id| construct(recorder(id, vb, dtype)))?;
+        self.steps.adopt(registry).map_err(to_candle)?;
         self.loose = loose;
         Ok(model)
-    }
-
-    /// The layers' names, in the order that they were made.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.steps.names()
-    }
-
-    /// Leaves the layers that match `pattern` in float.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if none does.
-    pub fn keep_float(&mut self, pattern: &str) -> Result<()> {
-        self.steps.keep_float(pattern).map_err(to_candle)
-    }
-
-    /// Gives `recipe` to the layers that match `pattern`.
-    ///
-    /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if none does, or the headroom is not positive.
-    pub fn configure(&mut self, pattern: &str, recipe: Recipe) -> Result<()> {
-        self.steps.configure(pattern, recipe).map_err(to_candle)
-    }
-
-    /// Folds each block's batch norm into its convolution, for faster inference in float.
-    /// Quantizing and saving do this themselves.
-    ///
-    /// # Errors
-    /// [`Quantization`](crate::ErrorKind::Quantization) if a norm is not finite.
-    pub fn fold_norms(&mut self) -> Result<()> {
-        self.steps.fold_norms().map_err(to_candle)
     }
 
     /// Watches the layers while `run` passes each sample through the model. Calls add up.
@@ -276,10 +231,5 @@ impl Quantizer {
     /// As [`to_file`](Self::to_file) and [`ModelFile::save`].
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.to_file()?.save(path)
-    }
-
-    /// The memory that the model's weights take, counting every float as f32.
-    pub fn size_in_bytes(&self) -> usize {
-        self.steps.size_in_bytes()
     }
 }

@@ -49,14 +49,14 @@ impl Recorder<'_> {
                     if !source.contains_tensor(name) {
                         // Outside the constructor there is nothing to note.
                         let _ = self.in_scope(name, |scope| {
-                            scope.assembly.builder.missing.insert(name.into())
+                            scope.registry.builder.missing.insert(name.into())
                         });
                     }
                 })?
             }
             None => self.in_scope(name, |scope| {
                 scope.check_present(name)?;
-                scope.ledger.tensor(&mut scope.assembly, name, shape, place)
+                scope.ledger.tensor(&mut scope.registry, name, shape, place)
             })??,
         };
         self.in_scope(name, |scope| match scope.inside {
@@ -97,10 +97,10 @@ impl SimpleBackend for Recorder<'_> {
             if scope.inside {
                 return known == Some(true);
             }
-            let held = scope.ledger.has_tensor(&scope.assembly, name);
+            let held = scope.ledger.has_tensor(&scope.registry, name);
             let asked = scope.asked.entry(name.into()).or_default();
             let answers = scope
-                .assembly
+                .registry
                 .builder
                 .contains
                 .entry(name.into())

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 use quantlane::ErrorKind;
-use quantlane::adapter::{Assembly, Builtin as _, Layer, Origin, Sketch, Spec, State};
+use quantlane_model::{FloatLayer as _, Layer, Origin, Registry, Sketch, Spec, State};
 
-use super::builtin::{Builtin, Form, OP, Tensors, float_type};
+use super::builtin::{Builtin, Form, OP, Tensors};
 use super::ledger::Ledger;
+use crate::backend::float_type;
 use crate::error::{refusal, to_candle};
 use crate::threads::with_context;
 
@@ -22,7 +23,7 @@ thread_local! {
 
 pub(super) struct Scope {
     pub(super) id: u64,
-    pub(super) assembly: Assembly<Builtin>,
+    pub(super) registry: Registry<Builtin>,
     pub(super) ledger: Ledger,
     /// How often the constructor has asked whether each tensor exists.
     pub(super) asked: HashMap<String, usize>,
@@ -49,11 +50,11 @@ pub(super) fn with<R>(visit: impl FnOnce(&mut Scope) -> R) -> Option<R> {
     CURRENT.with_borrow_mut(|scope| scope.as_mut().map(visit))
 }
 
-/// Runs `construct` in a new scope, whose id it gets. The tensors are the assembly's loose ones.
+/// Runs `construct` in a new scope, whose id it gets. The tensors are the registry's loose ones.
 pub(super) fn run<M>(
-    assembly: Assembly<Builtin>,
+    registry: Registry<Builtin>,
     construct: impl FnOnce(u64) -> Result<M>,
-) -> Result<(M, Assembly<Builtin>, Vec<Tensor>)> {
+) -> Result<(M, Registry<Builtin>, Vec<Tensor>)> {
     /// Puts the outer scope back, after a panic too.
     struct Outer(Option<Scope>);
 
@@ -67,7 +68,7 @@ pub(super) fn run<M>(
     let id = SCOPES.fetch_add(1, Relaxed);
     let _outer = Outer(CURRENT.replace(Some(Scope {
         id,
-        assembly,
+        registry,
         ledger: Ledger::default(),
         asked: HashMap::new(),
         inside: false,
@@ -76,8 +77,8 @@ pub(super) fn run<M>(
     let model = construct(id)?;
     let mut scope = CURRENT.take().expect("it was just set");
     scope.failure.map_or(Ok(()), Err)?;
-    let loose = scope.ledger.finish(&mut scope.assembly);
-    Ok((model, scope.assembly, loose))
+    let loose = scope.ledger.finish(&mut scope.registry);
+    Ok((model, scope.registry, loose))
 }
 
 /// Makes the layer `name`: from the file that is being loaded, or else by `float`.
@@ -98,7 +99,7 @@ pub(super) fn layer(
     let plain = request.form.is_some() && request.origin.sources.is_empty();
     let layer = Layer::new(request.spec, state);
     with(|scope| {
-        let (wanted, name) = (name, scope.assembly.free_name(name));
+        let (wanted, name) = (name, scope.registry.free_name(name));
         let mut origin = request.origin;
         // A block's name tells its weights, unless another block has the same convolution.
         if layer.spec().parts.is_empty() && name == wanted {
@@ -107,17 +108,17 @@ pub(super) fn layer(
         if plain {
             scope.ledger.plain.push((name.clone(), layer.spec().bias));
         }
-        scope.assembly.add(name, layer.clone(), origin);
+        scope.registry.add(name, layer.clone(), origin);
     });
     Ok(layer)
 }
 
 /// Makes a layer that has no weights, and follows the others onto its kernel.
-pub(super) fn nameless() -> Arc<Layer<Builtin>> {
-    let layer = Layer::new(Spec::nameless(), State::in_float(None));
+pub(super) fn stateless() -> Arc<Layer<Builtin>> {
+    let layer = Layer::new(Spec::stateless(), State::in_float(None));
     with(|scope| {
         scope
-            .assembly
+            .registry
             .add(String::new(), layer.clone(), Origin::default())
     });
     layer
@@ -125,7 +126,7 @@ pub(super) fn nameless() -> Arc<Layer<Builtin>> {
 
 /// Makes a layer of tensors that the constructor holds. An error waits for the scope's end.
 pub(super) fn layer_of(tensors: Tensors, form: Form, spec: Spec) -> Arc<Layer<Builtin>> {
-    let claimed = with(|scope| scope.ledger.claim(&scope.assembly, &tensors));
+    let claimed = with(|scope| scope.ledger.claim(&scope.registry, &tensors));
     let (weight, float) = (tensors.0.clone(), form.assemble(tensors));
     let Some((name, own)) = claimed else {
         return Layer::new(spec, State::in_float(Some(float)));
@@ -147,7 +148,7 @@ pub(super) fn layer_of(tensors: Tensors, form: Form, spec: Spec) -> Arc<Layer<Bu
         Ok(layer) => {
             scope
                 .ledger
-                .give(scope.assembly.name_of(&layer)?, &weight, &layer);
+                .give(scope.registry.name_of(&layer)?, &weight, &layer);
             Some(layer)
         }
         Err(error) => {
@@ -163,7 +164,7 @@ pub(super) fn layer_of(tensors: Tensors, form: Form, spec: Spec) -> Arc<Layer<Bu
 impl Scope {
     /// Fails as the checkpoint did, if that lacked the tensor `name`. A constructor may go by that.
     pub(super) fn check_present(&self, name: &str) -> Result<()> {
-        if self.assembly.builder.missing.contains(name) {
+        if self.registry.builder.missing.contains(name) {
             let why = format_args!("the saved model's checkpoint had no tensor `{name}`");
             return Err(refusal(ErrorKind::Format, OP, why));
         }
@@ -179,29 +180,29 @@ impl Scope {
             needs,
             place,
         } = request;
-        self.assembly.is_loading().then(|| {
+        self.registry.is_loading().then(|| {
             needs.iter().try_for_each(|name| self.check_present(name))?;
-            let (assembly, ledger) = (&mut self.assembly, &mut self.ledger);
-            let name = assembly.free_name(name);
+            let (registry, ledger) = (&mut self.registry, &mut self.ledger);
+            let name = registry.free_name(name);
             let [weight, bias] = ["weight", "bias"].map(|part| format!("{name}.{part}"));
-            (assembly.check_origin(&name, origin, ledger.is_empty())).map_err(to_candle)?;
+            (registry.check_origin(&name, origin, ledger.is_empty())).map_err(to_candle)?;
             // The constructor may have taken a float layer's tensors out of the file already.
-            if ledger.has_taken(assembly, &weight) {
-                assembly
+            if ledger.has_taken(registry, &weight) {
+                registry
                     .check_layer(&name, spec, origin)
                     .map_err(to_candle)?;
             } else if let Some(kernel) =
-                with_context(|cx| assembly.layer(cx, &name, spec, origin))?.kernel
+                with_context(|cx| registry.layer(cx, &name, spec, origin))?.kernel
             {
                 return Ok(State::quantized(kernel, float_type(place.0)));
             }
             let Some(form) = form else {
                 return Ok(State::in_float(None));
             };
-            let weight = ledger.tensor(assembly, &weight, Some(&spec.shape), *place)?;
+            let weight = ledger.tensor(registry, &weight, Some(&spec.shape), *place)?;
             let bias = spec
                 .bias
-                .then(|| ledger.tensor(assembly, &bias, Some(&spec.shape[..1]), *place));
+                .then(|| ledger.tensor(registry, &bias, Some(&spec.shape[..1]), *place));
             Ok(State::in_float(Some(
                 form.assemble((weight, bias.transpose()?)),
             )))

@@ -1,45 +1,12 @@
 //! The integer convolution.
 
 use candle_core::{Result, Tensor};
-use quantlane::{Conv2dOptions, View};
 
 use crate::bridge::Output;
 use crate::custom_op::apply;
 use crate::threads::with_context;
 
-/// The weights and options of [`conv2d_integer`], packed once for many calls. Clones share them.
-#[derive(Clone, Debug)]
-pub struct PackedFilters(quantlane::PackedFilters);
-
-impl PackedFilters {
-    /// Packs the row-major `w`, of `shape` `[out, in / groups, h, w]`. `zero_points` is empty, or
-    /// has one entry, or one for each output channel.
-    ///
-    /// # Errors
-    /// [`Shape`](crate::ErrorKind::Shape) if `w` is empty or has more than 32,768 weights a filter,
-    /// if it, the groups or the zero points do not fit `shape`, or if a stride or dilation is 0.
-    pub fn new(
-        w: &[i8],
-        shape: [usize; 4],
-        zero_points: &[i8],
-        options: Conv2dOptions,
-    ) -> Result<Self> {
-        with_context(|cx| {
-            quantlane::PackedFilters::new(cx, &View::new(w, &shape)?, zero_points, options)
-        })
-        .map(Self)
-    }
-
-    /// `[out, in / groups, h, w]`.
-    pub fn shape(&self) -> [usize; 4] {
-        self.0.shape()
-    }
-
-    /// The memory that the packed weights take.
-    pub fn size_in_bytes(&self) -> usize {
-        self.0.size_in_bytes()
-    }
-}
+quantlane_model::packed_filters!();
 
 /// Convolves `x - x_zero_point`, shaped `[n, c, h, w]`, with `w` less its zero points, giving i32.
 ///

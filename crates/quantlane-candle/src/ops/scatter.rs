@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use candle_core::shape::Dim;
 use candle_core::{Device, Error, Result, Tensor};
-use quantlane::adapter::scatter_routes;
 use quantlane::{ErrorKind, ScatterMode};
+use quantlane_model::scatter_routes;
 
 use crate::bridge::{Output, dispatch};
 use crate::custom_op::{Gradients, apply_differentiable, apply_inplace, check_untracked, inspect};

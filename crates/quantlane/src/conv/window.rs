@@ -1,5 +1,6 @@
 //! Sliding windows: their options, and the geometry that convolution and pooling share.
 
+use crate::buffer::collected;
 use crate::error::{Result, bail};
 
 /// How a convolution's kernel moves over its input. Pairs are `[vertical, horizontal]`.
@@ -54,6 +55,14 @@ impl Conv2dOptions {
     #[must_use]
     pub const fn with_groups(self, groups: usize) -> Self {
         Self { groups, ..self }
+    }
+
+    /// The height and width of the result, for a `kernel` on images of `shape`.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) unless that is `[n, c, h, w]` and the kernel fits it.
+    pub fn output_size(&self, kernel: [usize; 2], shape: &[usize]) -> Result<[usize; 2]> {
+        Ok(Slide::both("conv2d", shape, kernel, self)?.map(|slide| slide.output))
     }
 }
 
@@ -200,6 +209,20 @@ impl Pool2dOptions {
             count_padding,
             ..self
         }
+    }
+
+    /// For the rows and then the columns of images of `shape`: each window's pixels, and what an average
+    /// divides by for them.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
+    pub fn windows(self, shape: &[usize]) -> Result<[Vec<(std::ops::Range<usize>, usize)>; 2]> {
+        let (op, (_, slides)) = ("pool2d", self.floored("pool2d", shape)?);
+        let along = |axis: usize| {
+            let window = |i| (slides[axis].pixels(i), self.counted(slides, axis, i));
+            collected(op, (0..slides[axis].output).map(window))
+        };
+        Ok([along(0)?, along(1)?])
     }
 
     /// What an average divides by along `axis`, for the window at `position`.

@@ -2,11 +2,10 @@
 
 mod checksum;
 mod decode;
-pub(crate) mod disk;
+mod disk;
 mod encode;
 mod entries;
 mod schema;
-pub(crate) mod storable;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +20,6 @@ use crate::error::{Error, Result, io_error};
 use crate::layers::{
     LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear, QWeights, RmsNorm,
 };
-use crate::layout::Layout;
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
 use crate::view::View;
@@ -122,7 +120,7 @@ impl ModelFile {
         let (weights, options) = (layer.try_to_weights()?, layer.options());
         self.entries.insert(
             name,
-            Entry::Linear(StoredLayer { weights, options }, layer.folded_norm),
+            Entry::Linear(StoredLayer { weights, options }, layer.has_folded_norm()),
         )
     }
 
@@ -165,7 +163,7 @@ impl ModelFile {
     /// # Errors
     /// [`Argument`](crate::ErrorKind::Argument) if any of the three names is taken. None is then added.
     pub fn insert_layer_norm(&mut self, name: &str, norm: &LayerNorm) -> Result<()> {
-        let (names, norm) = (layer_norm_names(name), norm.parameters());
+        let names = layer_norm_names(name);
         for name in &names {
             self.entries.check_free(name, std::slice::from_ref(name))?;
         }
@@ -173,10 +171,10 @@ impl ModelFile {
             let copy = to_vec(&Context::PORTABLE, OP, &values.into())?;
             Entry::tensor(copy, &[values.len()])
         };
-        let epsilon = [norm.epsilon as f32];
+        let epsilon = [norm.epsilon() as f32];
         let tensors = [
-            vector(&norm.weight)?,
-            vector(&norm.bias)?,
+            vector(norm.weight())?,
+            vector(norm.bias())?,
             vector(&epsilon)?,
         ];
         std::iter::zip(names, tensors)
@@ -191,8 +189,8 @@ impl ModelFile {
         let [weight, epsilon] = schema::RMS_NORM.map(|suffix| format!("{name}{suffix}"));
         self.entries
             .check_free(&epsilon, std::slice::from_ref(&epsilon))?;
-        self.insert_tensor(&weight, &norm.weight[..].into())?;
-        self.insert_tensor(&epsilon, &View::from(&[norm.epsilon as f32]))
+        self.insert_tensor(&weight, &norm.weight().into())?;
+        self.insert_tensor(&epsilon, &View::from(&[norm.epsilon() as f32]))
     }
 
     /// Adds a table of embeddings, as the linear layer that is tied to it.
@@ -240,10 +238,12 @@ impl ModelFile {
         let Some(&Entry::Linear(ref layer, folded_norm)) = self.entries.get(name) else {
             return Err(self.entries.lacks(name, Kind::Linear));
         };
-        let mut packed = QLinear::new(cx, &layer.weights).map_err(about_entry(name))?;
-        packed.folded_norm = folded_norm;
-        packed
-            .with_options(layer.options)
+        QLinear::new(cx, &layer.weights)
+            .and_then(|packed| {
+                packed
+                    .with_folded_norm(folded_norm)
+                    .with_options(layer.options)
+            })
             .map_err(about_entry(name))
     }
 
@@ -370,64 +370,68 @@ impl ModelFile {
     }
 
     /// The names of the entries, sorted.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.entries.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The JSON in which a quantizer has described the model, if one has.
-    pub(crate) fn model_json(&self) -> Option<&str> {
+    /// The JSON in which a quantizer has described the model, if one has. It is the manifest's `model`.
+    pub fn model_json(&self) -> Option<&str> {
         self.entries.model.as_deref().map(RawValue::get)
     }
 
-    pub(crate) fn set_model_json(&mut self, json: String) -> Result<()> {
+    /// Sets [`model_json`](Self::model_json).
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) unless it is JSON.
+    pub fn set_model_json(&mut self, json: String) -> Result<()> {
         self.entries.model = Some(RawValue::from_string(json).map_err(malformed)?);
         Ok(())
     }
 
     /// The length of the saved file.
-    pub(crate) fn saved_len(&self) -> Result<usize> {
+    ///
+    /// # Errors
+    /// As [`to_bytes`](Self::to_bytes).
+    pub fn saved_len(&self) -> Result<usize> {
         let pieces = encode::serialize_entries(&self.entries)?;
         Ok(pieces.iter().map(|piece| piece.len()).sum())
     }
 
     /// The bytes that the tensors of the entry `name` take there.
-    pub(crate) fn entry_len(&self, name: &str) -> Option<usize> {
+    pub fn entry_len(&self, name: &str) -> Option<usize> {
         self.entries.get(name).map(encode::entry_bytes)
     }
 
-    /// Whether a tensor or a text could be added as `name`.
-    pub(crate) fn is_free(&self, name: &str) -> bool {
-        self.entries.check_free(name, &[name.to_owned()]).is_ok()
-    }
-
-    /// The number of entries.
-    pub(crate) fn len(&self) -> usize {
-        self.entries.iter().len()
-    }
-
     /// Removes the tensor called `name`. It is copied only if a clone of the file shares it.
-    pub(crate) fn take_tensor(&mut self, name: &str) -> Result<Array<f32>> {
+    ///
+    /// # Errors
+    /// As [`tensor`](Self::tensor).
+    pub fn take_tensor(&mut self, name: &str) -> Result<Array<f32>> {
         self.stored_tensor(name)?;
-        let mut entry = self.entries.remove(name).expect("it was just found");
-        if let Some(Entry::Tensor(tensor)) = Arc::get_mut(&mut entry) {
-            let empty = Array::from_parts(Vec::new(), Layout::vector(0));
-            return Ok(std::mem::replace(tensor, empty));
+        let entry = self.entries.remove(name).expect("it was just found");
+        match Arc::try_unwrap(entry) {
+            Ok(Entry::Tensor(tensor)) => Ok(tensor),
+            Err(shared) => match &*shared {
+                Entry::Tensor(tensor) => tensor.try_clone(OP),
+                _ => unreachable!("`{name}` was just found to be a tensor"),
+            },
+            _ => unreachable!("`{name}` was just found to be a tensor"),
         }
-        let Entry::Tensor(tensor) = &*entry else {
-            unreachable!("`{name}` was just found to be a tensor");
-        };
-        tensor.try_clone(OP)
     }
 
-    /// The weights of the linear or convolution layer called `name`.
-    pub(crate) fn stored_weights(&self, name: &str) -> Option<&QWeights> {
+    /// The weights of the linear or convolution layer called `name`, with no copy.
+    pub fn stored_weights(&self, name: &str) -> Option<&QWeights> {
         match self.entries.get(name)? {
             Entry::Linear(layer, _) | Entry::Conv2d(layer, _) => Some(&layer.weights),
             _ => None,
         }
     }
 
-    pub(crate) fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
+    /// The tensor called `name`, with no copy.
+    ///
+    /// # Errors
+    /// As [`params`](Self::params).
+    pub fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
         match self.entries.get(name) {
             Some(Entry::Tensor(tensor)) => Ok(tensor),
             _ => Err(self.entries.lacks(name, Kind::Tensor)),

@@ -2,22 +2,19 @@
 
 use std::fmt;
 
-use super::any::{AnyLayer, FloatsOrCodes};
 use super::conv2d::QConv2d;
-use super::input::{Either, LayerInput};
+use super::input::Input;
 use super::options::LayerOptions;
+use super::run::{Output, OutputKind, QLayer, layer_methods};
 use super::weights::QWeights;
-use crate::activation::Activation;
 use crate::array::Array;
-use crate::buffer::zeroed;
 use crate::context::Context;
 use crate::conv::window::{Conv1dOptions, Conv2dOptions};
 use crate::element::Element;
 use crate::error::{Result, bail};
-use crate::layout::Layout;
-use crate::quantized::{QParams, Quantized};
-use crate::strided;
-use crate::view::{View, ViewMut};
+use crate::quantized::Quantized;
+use crate::to_vec::to_vec;
+use crate::view::View;
 
 const OP: &str = "QConv1d";
 
@@ -35,6 +32,8 @@ const OP: &str = "QConv1d";
 /// ```
 #[derive(Clone)]
 pub struct QConv1d(pub(crate) QConv2d);
+
+layer_methods!(QConv1d.0);
 
 impl QConv1d {
     /// Packs weights that are shaped `[out, in / groups, length]`.
@@ -60,64 +59,9 @@ impl QConv1d {
         (same && layer.0.shape()[2] == 1).then_some(layer)
     }
 
-    /// As [`QConv2d::with_options`].
-    pub fn with_options(self, options: LayerOptions) -> Result<Self> {
-        self.0.with_options(options).map(Self)
-    }
-
-    /// As [`QConv2d::forward`].
-    pub fn forward(&self, cx: &Context, x: &impl LayerInput) -> Result<Array<f32>> {
-        self.to_floats(cx, x.either(), None)
-    }
-
-    /// As [`QConv2d::forward_quantized`].
-    pub fn forward_quantized(
-        &self,
-        cx: &Context,
-        x: &impl LayerInput,
-    ) -> Result<Quantized<Array<u8>>> {
-        self.to_codes(cx, x.either(), None)
-    }
-
-    /// As [`QConv2d::forward_residual`].
-    pub fn forward_residual(
-        &self,
-        cx: &Context,
-        x: &impl LayerInput,
-        residual: &impl LayerInput,
-    ) -> Result<Array<f32>> {
-        self.to_floats(cx, x.either(), Some(residual.either()))
-    }
-
-    /// As [`QConv2d::forward_residual_quantized`].
-    pub fn forward_residual_quantized(
-        &self,
-        cx: &Context,
-        x: &impl LayerInput,
-        residual: &impl LayerInput,
-    ) -> Result<Quantized<Array<u8>>> {
-        self.to_codes(cx, x.either(), Some(residual.either()))
-    }
-
-    fn to_floats(&self, cx: &Context, x: Either, residual: Option<Either>) -> Result<Array<f32>> {
-        let (x, residual) = (image(x)?, residual.map(image).transpose()?);
-        row_major(cx, self.0.floats(cx, &x, residual.as_ref())?)
-    }
-
-    fn to_codes(
-        &self,
-        cx: &Context,
-        x: Either,
-        residual: Option<Either>,
-    ) -> Result<Quantized<Array<u8>>> {
-        let (x, residual) = (image(x)?, residual.map(image).transpose()?);
-        let codes = row_major(cx, self.0.codes(cx, &x, residual.as_ref())?)?;
-        Ok(self.with_output_params(codes))
-    }
-
-    /// The options in use.
-    pub fn options(&self) -> LayerOptions {
-        self.0.options()
+    /// `[out, in / groups, length]`.
+    pub fn shape(&self) -> [usize; 3] {
+        [0, 1, 3].map(|axis| self.0.shape()[axis])
     }
 
     /// The stride, padding, dilation and groups.
@@ -135,81 +79,45 @@ impl QConv1d {
             groups,
         }
     }
-
-    /// The quantized weights, unpacked.
-    ///
-    /// # Errors
-    /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
-    pub fn try_to_weights(&self) -> Result<QWeights> {
-        let mut weights = self.0.try_to_weights()?;
-        weights.shape.remove(2);
-        Ok(weights)
-    }
-
-    /// The memory that the packed weights, scales and bias take.
-    pub fn size_in_bytes(&self) -> usize {
-        self.0.size_in_bytes()
-    }
 }
 
-impl AnyLayer for QConv1d {
+impl QLayer for QConv1d {
     const NAME: &str = OP;
 
-    fn floats(
+    fn run(
         &self,
         cx: &Context,
-        x: &FloatsOrCodes,
-        residual: Option<&FloatsOrCodes>,
-    ) -> Result<Array<f32>> {
-        self.to_floats(cx, x.either(), residual.map(FloatsOrCodes::either))
-    }
-
-    fn codes(
-        &self,
-        cx: &Context,
-        x: &FloatsOrCodes,
-        residual: Option<&FloatsOrCodes>,
-    ) -> Result<Array<u8>> {
-        let y = self.to_codes(cx, x.either(), residual.map(FloatsOrCodes::either));
-        y.map(Quantized::into_codes)
-    }
-
-    fn joined(
-        &self,
-        cx: &Context,
-        x: &FloatsOrCodes,
-        residual: &Quantized<View<u8>>,
-        sum: (QParams, Activation),
-    ) -> Result<Array<u8>> {
-        let residual = Quantized::new(with_one_row(&residual.codes)?, residual.params);
-        row_major(cx, self.0.joined(cx, &image(x.either())?, &residual, sum)?)
-    }
-
-    fn with_output_params<C>(&self, codes: C) -> Quantized<C> {
-        self.0.with_output_params(codes)
+        x: &Input,
+        residual: Option<&Input>,
+        kind: OutputKind,
+    ) -> Result<Output> {
+        let (x, residual) = (image(x)?, residual.map(image).transpose()?);
+        Ok(match self.0.run(cx, &x, residual.as_ref(), kind)? {
+            Output::Floats(y) => Output::Floats(row_major(cx, y)?),
+            Output::Codes(y) => Output::Codes(Quantized::new(row_major(cx, y.codes)?, y.params)),
+        })
     }
 }
 
 impl fmt::Debug for QConv1d {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [outputs, inputs, _, len] = self.0.shape();
         f.debug_struct(OP)
-            .field("shape", &[outputs, inputs, len])
+            .field("shape", &self.shape())
             .field("conv_options", &self.conv_options())
             .field("options", &self.options())
             .finish()
     }
 }
 
-fn image(x: Either<'_>) -> Result<FloatsOrCodes<'_>> {
+fn image<'a>(x: &Input<'a>) -> Result<Input<'a>> {
     Ok(match x {
-        Either::Float(x) => FloatsOrCodes::Floats(with_one_row(x)?),
-        Either::Codes(x) => FloatsOrCodes::Codes(Quantized::new(with_one_row(&x.codes)?, x.params)),
+        Input::Floats(x) => Input::Floats(with_one_row(x)?),
+        Input::Codes(x) => Input::Codes(Quantized::new(with_one_row(&x.codes)?, x.params)),
     })
 }
 
 /// `[n, c, length]` as `[n, c, 1, length]`.
-pub(crate) fn with_one_row<'a, T: Element>(x: &View<'a, T>) -> Result<View<'a, T>> {
+fn with_one_row<'a, T: Element>(x: &View<'a, T>) -> Result<View<'a, T>> {
     let (data, mut layout) = (x.parts().0, x.parts().1.clone());
     if layout.rank() != 3 {
         bail!(
@@ -226,20 +134,9 @@ pub(crate) fn with_one_row<'a, T: Element>(x: &View<'a, T>) -> Result<View<'a, T
 
 /// The inverse, for a result.
 fn row_major<T: Element>(cx: &Context, y: Array<T>) -> Result<Array<T>> {
-    let layout = Layout::covering(
-        OP,
-        y.view().parts().0.len(),
-        &[0, 1, 3].map(|axis| y.shape()[axis]),
-    )?;
-    if !y.is_channels_last() {
-        return Ok(Array::from_parts(y.into_storage(), layout));
+    let shape = [0, 1, 3].map(|axis| y.shape()[axis]);
+    match y.is_channels_last() {
+        true => Array::new(to_vec(cx, OP, &y.view())?, &shape),
+        false => Array::new(y.into_storage(), &shape),
     }
-    let mut data = zeroed(OP, layout.len())?;
-    strided::copy(
-        cx,
-        OP,
-        y.view().source(),
-        &mut ViewMut::new(&mut data, y.shape())?,
-    )?;
-    Ok(Array::from_parts(data, layout))
 }

@@ -28,9 +28,7 @@ macro_rules! forward_half {
             /// # Errors
             /// As `forward`.
             pub fn forward_half<T: HalfFloat>(&self, cx: &Context, x: &View<T>) -> Result<Array<T>> {
-                let op = stringify!($layer);
-                let y = self.forward(cx, &widen(cx, op, x)?.view())?;
-                narrow(cx, op, &y.view())
+                self.forward(cx, &x.to_f32(cx)?.view())?.view().to_half(cx)
             }
         }
     )+};
@@ -38,17 +36,26 @@ macro_rules! forward_half {
 
 forward_half!(QLinear, QConv1d, QConv2d, LayerNorm, RmsNorm);
 
-/// `x` as f32, which is exact.
-pub fn widen<T: HalfFloat>(cx: &Context, op: &'static str, x: &View<T>) -> Result<Array<f32>> {
-    Array::collect(|out| convert(cx, op, x.source(), out))
+impl<T: HalfFloat> View<'_, T> {
+    /// The same values as f32, which is exact. Images that are channels-last stay so.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+    pub fn to_f32(&self, cx: &Context) -> Result<Array<f32>> {
+        Array::collect(|out| convert(cx, "to_f32", self.source(), out))
+    }
 }
 
-/// `x`, rounded to the nearest `T`.
-pub fn narrow<T: HalfFloat>(cx: &Context, op: &'static str, x: &View<f32>) -> Result<Array<T>> {
-    Array::collect(|out| convert(cx, op, x.source(), out))
+impl View<'_, f32> {
+    /// Each value, rounded to the nearest f16 or bf16. Images that are channels-last stay so.
+    ///
+    /// # Errors
+    /// [`Allocation`](crate::ErrorKind::Allocation) if the result is too large.
+    pub fn to_half<T: HalfFloat>(&self, cx: &Context) -> Result<Array<T>> {
+        Array::collect(|out| convert(cx, "to_half", self.source(), out))
+    }
 }
 
-/// Channels-last images stay so.
 fn convert(cx: &Context, op: &'static str, x: Source, out: &mut dyn Output) -> Result<()> {
     let (types, order) = (
         (x.dtype(), out.dtype()),

@@ -3,36 +3,37 @@
 use crate::quantized::Quantized;
 use crate::view::View;
 
+/// A layer's operand, for a caller that learns its kind at run time.
+#[derive(Clone, Debug)]
+pub enum Input<'a> {
+    /// Values, which the layer quantizes.
+    Floats(View<'a, f32>),
+    /// Codes, with their parameters.
+    Codes(Quantized<View<'a, u8>>),
+}
+
 /// What a layer takes: a `View<f32>` or a `Quantized<View<u8>>`. Sealed.
 pub trait LayerInput: sealed::Sealed {}
 
 impl LayerInput for View<'_, f32> {}
 impl LayerInput for Quantized<View<'_, u8>> {}
 
-pub(super) use sealed::Either;
-
 mod sealed {
-    use super::{Quantized, View};
-
-    #[derive(Clone, Copy)]
-    pub enum Either<'a> {
-        Float(&'a View<'a, f32>),
-        Codes(&'a Quantized<View<'a, u8>>),
-    }
+    use super::{Input, Quantized, View};
 
     pub trait Sealed {
-        fn either(&self) -> Either<'_>;
+        fn input(&self) -> Input<'_>;
     }
 
     impl Sealed for View<'_, f32> {
-        fn either(&self) -> Either<'_> {
-            Either::Float(self)
+        fn input(&self) -> Input<'_> {
+            Input::Floats(self.clone())
         }
     }
 
     impl Sealed for Quantized<View<'_, u8>> {
-        fn either(&self) -> Either<'_> {
-            Either::Codes(self)
+        fn input(&self) -> Input<'_> {
+            Input::Codes(self.clone())
         }
     }
 }

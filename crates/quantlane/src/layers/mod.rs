@@ -1,10 +1,11 @@
 //! Quantized layers: packed weights, and what turns their exact sums into values.
 
-mod any;
+mod batch_norm;
 mod cache;
-pub(crate) mod conv1d;
+mod conv1d;
 mod conv2d;
 mod embedding;
+mod from_float;
 mod halves;
 mod input;
 mod linear;
@@ -12,18 +13,20 @@ mod norm;
 mod options;
 mod rms_norm;
 mod rounding;
+mod run;
 mod scaling;
 mod weights;
 
-pub use any::{AnyLayer, FloatsOrCodes};
+pub use batch_norm::BatchNorm;
 pub use cache::KvCache;
 pub use conv1d::QConv1d;
 pub use conv2d::QConv2d;
 pub use embedding::QEmbedding;
-pub use halves::{narrow, widen};
-pub use input::LayerInput;
-pub use linear::{QLinear, with_folded_norm};
+pub use from_float::WeightMethod;
+pub use input::{Input, LayerInput};
+pub use linear::QLinear;
 pub use norm::LayerNorm;
 pub use options::LayerOptions;
 pub use rms_norm::RmsNorm;
-pub use weights::{BatchNorm, QWeights, WeightMethod};
+pub use run::{Output, OutputKind, QLayer};
+pub use weights::QWeights;

@@ -27,10 +27,10 @@ const OP: &str = "LayerNorm";
 pub struct LayerNorm(Arc<NormParameters>);
 
 /// `weight` and `bias` have one length, and [`layer_norm`] takes `epsilon`.
-pub(crate) struct NormParameters {
-    pub(crate) weight: Vec<f32>,
-    pub(crate) bias: Vec<f32>,
-    pub(crate) epsilon: f64,
+struct NormParameters {
+    weight: Vec<f32>,
+    bias: Vec<f32>,
+    epsilon: f64,
 }
 
 impl LayerNorm {
@@ -83,8 +83,19 @@ impl LayerNorm {
         size_of_val(&*self.0.weight) + size_of_val(&*self.0.bias)
     }
 
-    pub(crate) fn parameters(&self) -> &NormParameters {
-        &self.0
+    /// The scale of each feature.
+    pub fn weight(&self) -> &[f32] {
+        &self.0.weight
+    }
+
+    /// The offset of each feature.
+    pub fn bias(&self) -> &[f32] {
+        &self.0.bias
+    }
+
+    /// What is added to the variance.
+    pub fn epsilon(&self) -> f64 {
+        self.0.epsilon
     }
 }
 

@@ -24,8 +24,8 @@ const OP: &str = "RmsNorm";
 /// ```
 #[derive(Clone)]
 pub struct RmsNorm {
-    pub(crate) weight: Arc<Vec<f32>>,
-    pub(crate) epsilon: f64,
+    weight: Arc<Vec<f32>>,
+    epsilon: f64,
 }
 
 impl RmsNorm {
@@ -51,6 +51,16 @@ impl RmsNorm {
     /// As [`LayerNorm::forward`](crate::LayerNorm::forward).
     pub fn forward(&self, cx: &Context, x: &View<f32>) -> Result<Array<f32>> {
         rms_norm(cx, x, &View::from(&self.weight[..]), self.epsilon)
+    }
+
+    /// The scale of each feature.
+    pub fn weight(&self) -> &[f32] {
+        &self.weight
+    }
+
+    /// What is added to the mean square.
+    pub fn epsilon(&self) -> f64 {
+        self.epsilon
     }
 
     /// The memory that the weight takes.

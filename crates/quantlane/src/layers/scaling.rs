@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::input::Either;
+use super::input::Input;
 use super::options::LayerOptions;
+use super::run::{Output, OutputKind};
 use super::weights::QWeights;
-use crate::activation::Activation;
 use crate::array::Array;
 use crate::buffer::{collected, copied};
 use crate::element::{DType, Element};
@@ -15,11 +15,11 @@ use crate::input::{Activations, Rotation};
 use crate::join::Join;
 use crate::quantized::{QParams, Quantized};
 use crate::simd::LANES;
-use crate::strided::{Output, Source};
-use crate::view::View;
+use crate::strided::{self, Source};
 
 /// Runs a layer's packed weights.
-pub(super) type Runner<'a> = &'a dyn Fn(Activations, Stages, &mut dyn Output) -> Result<()>;
+pub(super) type Product<'a> =
+    &'a dyn Fn(Activations, Stages, &mut dyn strided::Output) -> Result<()>;
 
 #[derive(Clone)]
 pub(super) struct Scaling {
@@ -49,7 +49,7 @@ impl Scaling {
         })
     }
 
-    pub(super) fn with_options(self, options: LayerOptions) -> Result<Self> {
+    pub(super) fn set_options(&mut self, options: LayerOptions) -> Result<()> {
         if self.rotation.is_some() && options.input.is_some() {
             bail!(
                 Quantization,
@@ -57,10 +57,8 @@ impl Scaling {
                 "rotated weights take no input parameters"
             );
         }
-        Ok(Self {
-            options: options.check(self.op)?,
-            ..self
-        })
+        self.options = options.check(self.op)?;
+        Ok(())
     }
 
     pub(super) fn weights(&self, codes: Vec<i8>, shape: &[usize]) -> Result<QWeights> {
@@ -78,41 +76,41 @@ impl Scaling {
         size_of_val(&self.scales[..]) + size_of_val(&self.bias[..]) + rotation
     }
 
-    pub(super) fn floats(
+    /// [`QLayer::run`](super::QLayer::run), with the product by `product`.
+    pub(super) fn run(
         &self,
-        x: Either,
-        residual: Option<Either>,
-        run: Runner,
-    ) -> Result<Array<f32>> {
-        self.run(x, self.added(residual)?, None, run)
-    }
-
-    pub(super) fn codes(
-        &self,
-        x: Either,
-        residual: Option<Either>,
-        run: Runner,
-    ) -> Result<Quantized<Array<u8>>> {
-        let params = self.output()?;
-        let codes = self.run(x, self.added(residual)?, Some(params), run)?;
-        Ok(Quantized::new(codes, params))
-    }
-
-    pub(super) fn joined(
-        &self,
-        x: Either,
-        residual: &Quantized<View<u8>>,
-        (output, activation): (QParams, Activation),
-        run: Runner,
-    ) -> Result<Quantized<Array<u8>>> {
-        let own = self.output()?;
-        let operands = [("the layer", own), ("the residual", residual.params)];
-        let join = Join::new(self.op, DType::U8, operands, 1.0, output, activation)?;
-        let residual = Some((residual.codes.source(), Merge::Join(join)));
-        Ok(Quantized::new(
-            self.run(x, residual, Some(own), run)?,
-            output,
-        ))
+        x: &Input,
+        residual: Option<&Input>,
+        kind: OutputKind,
+        product: Product,
+    ) -> Result<Output> {
+        let (own, residual, params) = match (kind, residual) {
+            (OutputKind::Floats, _) => {
+                return self
+                    .through(x, self.added(residual)?, None, product)
+                    .map(Output::Floats);
+            }
+            (OutputKind::Codes, _) => (self.output()?, self.added(residual)?, self.output()?),
+            (OutputKind::Sum(sum, activation), Some(Input::Codes(residual))) => {
+                let operands = [
+                    ("the layer", self.output()?),
+                    ("the residual", residual.params),
+                ];
+                let join = Join::new(self.op, DType::U8, operands, 1.0, sum, activation)?;
+                (
+                    self.output()?,
+                    Some((residual.codes.source(), Merge::Join(join))),
+                    sum,
+                )
+            }
+            (OutputKind::Sum(..), _) => bail!(
+                Argument,
+                self.op,
+                "a sum of codes needs a residual of codes"
+            ),
+        };
+        let codes = self.through(x, residual, Some(own), product)?;
+        Ok(Output::Codes(Quantized::new(codes, params)))
     }
 
     fn output(&self) -> Result<QParams> {
@@ -127,11 +125,11 @@ impl Scaling {
     }
 
     /// The stage that adds `residual` before the activation.
-    fn added<'a>(&self, residual: Option<Either<'a>>) -> Result<Option<(Source<'a>, Merge)>> {
+    fn added<'a>(&self, residual: Option<&'a Input>) -> Result<Option<(Source<'a>, Merge)>> {
         Ok(match residual {
             None => None,
-            Some(Either::Float(floats)) => Some((floats.source(), Merge::Floats)),
-            Some(Either::Codes(Quantized { codes, params })) => {
+            Some(Input::Floats(floats)) => Some((floats.source(), Merge::Floats)),
+            Some(Input::Codes(Quantized { codes, params })) => {
                 params
                     .code_type()
                     .check(self.op, "the residual", DType::U8)?;
@@ -140,19 +138,19 @@ impl Scaling {
         })
     }
 
-    fn run<T: Element>(
+    fn through<T: Element>(
         &self,
-        x: Either,
+        x: &Input,
         residual: Option<(Source, Merge)>,
         output: Option<QParams>,
-        run: Runner,
+        product: Product,
     ) -> Result<Array<T>> {
         let x = match x {
-            Either::Codes(_) if self.rotation.is_some() => {
+            Input::Codes(_) if self.rotation.is_some() => {
                 bail!(DType, self.op, "x is codes, but rotated weights take f32")
             }
-            Either::Codes(x) => Activations::quantized(self.op, x)?,
-            Either::Float(x) => Activations {
+            Input::Codes(x) => Activations::quantized(self.op, x)?,
+            Input::Floats(x) => Activations {
                 rotation: self.rotation.as_ref(),
                 ..Activations::floats(x, self.options.input)
             },
@@ -168,6 +166,6 @@ impl Scaling {
             activation: self.options.activation,
             output,
         };
-        Array::collect(|out| run(x, stages, out))
+        Array::collect(|out| product(x, stages, out))
     }
 }

@@ -29,6 +29,27 @@ pub struct AttentionOptions {
 }
 
 impl AttentionOptions {
+    /// Refuses the shapes of `[q, k, v]`, the bias and the lengths that [`attention`] would.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn check(
+        self,
+        shapes: [&[usize]; 3],
+        bias: Option<&[usize]>,
+        lengths: &[(usize, usize)],
+    ) -> Result<()> {
+        let blank = |shape: &[usize]| View::strided(&[0.0], 0, shape, &vec![0; shape.len()]);
+        let [q, k, v] = shapes.map(blank);
+        plan(
+            [&q?, &k?, &v?],
+            bias.map(blank).transpose()?.as_ref(),
+            lengths,
+            self,
+        )
+        .map(drop)
+    }
+
     /// Plain attention with that many heads.
     pub const fn new(heads: usize) -> Self {
         Self {

@@ -15,7 +15,12 @@ use crate::simd::{BLOCK, Byte, Codes, Floats, Ints, dispatch, four, partial, rou
 use crate::view::View;
 
 /// Up to here f32 holds a window's sum, and its quotient is a tie only if the true one is.
-pub(crate) const MAX_WINDOW: usize = 32_768;
+const MAX_WINDOW: usize = 32_768;
+
+impl Pool2dOptions {
+    /// The most pixels that a window of [`avg_pool2d`] may have.
+    pub const MAX_AVERAGED: usize = MAX_WINDOW;
+}
 
 /// The largest code in each window of `x`, shaped `[n, c, h, w]`. The result keeps the parameters
 /// of `x`, and is [channels-last](Array::is_channels_last).

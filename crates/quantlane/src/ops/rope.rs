@@ -83,6 +83,11 @@ impl Rope {
         &self.frequencies
     }
 
+    /// Whether a pair is two neighbours.
+    pub fn is_interleaved(&self) -> bool {
+        self.interleaved
+    }
+
     /// Turns each head of a token's `row`. `turns` is room for a cosine and a sine for each pair.
     #[inline(always)]
     fn turn(&self, row: &mut [f32], position: f32, turns: &mut [f32]) {

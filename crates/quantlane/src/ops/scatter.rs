@@ -1,7 +1,5 @@
 //! Scatter of whole slices along one axis.
 
-use std::collections::HashSet;
-
 use crate::array::Array;
 use crate::context::Context;
 use crate::element::{Element, Index};
@@ -164,45 +162,4 @@ fn count(index: Source) -> Result<usize> {
         [count] | [count, 1] => Ok(count),
         ref shape => bail!(Shape, OP, "index has shape {shape:?}, not [n] or [n, 1]"),
     }
-}
-
-/// Where each update of a scatter went, for its gradient.
-#[derive(Clone, Debug)]
-pub struct ScatterRoutes {
-    /// Each update's slice, counted from the start.
-    pub slices: Vec<i64>,
-    /// For each update, 1 if it reaches the result and 0 if a later one overwrites it.
-    pub survives: Vec<u8>,
-}
-
-/// The routes of a scatter by `index` along an axis of `len` slices.
-pub fn scatter_routes<I: Index>(
-    cx: &Context,
-    index: &View<I>,
-    len: usize,
-    mode: ScatterMode,
-) -> Result<ScatterRoutes> {
-    let (count, mut slices, mut survives) = (count(index.source())?, Vec::new(), Vec::new());
-    if slices
-        .try_reserve_exact(count)
-        .and(survives.try_reserve_exact(count))
-        .is_err()
-    {
-        bail!(
-            Allocation,
-            OP,
-            "the gradient of {count} updates is too large to allocate"
-        );
-    }
-    Indices::check(cx, index.source(), len)?.for_each_chunk(|_, chunk| {
-        slices.extend(chunk.iter().map(|&slice| slice as i64));
-    });
-    survives.resize(count, 1);
-    if mode == ScatterMode::Overwrite {
-        let mut seen = HashSet::new();
-        for (slice, survives) in slices.iter().zip(&mut survives).rev() {
-            *survives = u8::from(seen.insert(slice));
-        }
-    }
-    Ok(ScatterRoutes { slices, survives })
 }

@@ -1,9 +1,9 @@
 //! What the adapters use to read a float layer's parameters, and to run the quantized one.
 
-use quantlane::ErrorKind::{Allocation, Quantization};
-use quantlane::adapter::{AnyLayer, FloatsOrCodes, to_vec};
+use quantlane::ErrorKind::{Allocation, Argument, Quantization};
 use quantlane::{
-    Context, Conv2dOptions, LayerOptions, QConv2d, QLinear, QParams, QWeights, Quantized, View,
+    Context, Conv2dOptions, Input, LayerOptions, Output, OutputKind, QConv2d, QLayer, QLinear,
+    QParams, QWeights, Quantized, View,
 };
 
 use crate::assert_refused;
@@ -12,26 +12,35 @@ use crate::assert_refused;
 fn a_copy_is_row_major_or_is_refused() {
     let cx = Context::new().unwrap();
     let data = [1.0, 2.0, 3.0, 4.0];
-    let copy = |shape: &[usize], strides: &[isize]| {
-        to_vec(&cx, "caller", &View::strided(&data, 0, shape, strides)?)
-    };
+    let copy =
+        |shape: &[usize], strides: &[isize]| View::strided(&data, 0, shape, strides)?.to_vec(&cx);
     assert_eq!(copy(&[2, 2], &[1, 2]).unwrap(), [1.0, 3.0, 2.0, 4.0]);
     assert_eq!(copy(&[], &[]).unwrap(), [1.0]);
     assert!(copy(&[2, 0], &[1, 1]).unwrap().is_empty());
-    assert_refused(copy(&[isize::MAX as usize / 2], &[0]), Allocation, "caller");
+    assert_refused(copy(&[isize::MAX as usize / 2], &[0]), Allocation, "to_vec");
 }
 
 /// `plain` and `coding` both double their one input, and `coding` gives codes with `output`.
-fn assert_runs_every_way<L: AnyLayer>(plain: &L, coding: &L, output: QParams) {
+fn assert_runs_every_way<L: QLayer>(plain: &L, coding: &L, output: QParams) {
     let (cx, shape) = (Context::new().unwrap(), [1; 4]);
     let input = QParams::u8(5.0, 4).unwrap();
     for x in [
-        FloatsOrCodes::Floats(View::new(&[255.0], &shape).unwrap()),
-        FloatsOrCodes::Codes(Quantized::new(View::new(&[55], &shape).unwrap(), input)),
+        Input::Floats(View::new(&[255.0], &shape).unwrap()),
+        Input::Codes(Quantized::new(View::new(&[55], &shape).unwrap(), input)),
     ] {
-        assert_eq!(plain.floats(&cx, &x, None).unwrap().into_vec(), [510.0]);
-        assert_refused(plain.codes(&cx, &x, None), Quantization, L::NAME);
-        let y = coding.with_output_params(coding.codes(&cx, &x, None).unwrap().into_vec());
+        let y = plain.run(&cx, &x, None, OutputKind::Floats).unwrap();
+        assert!(matches!(y, Output::Floats(y) if y.clone().into_vec() == [510.0]));
+        assert_refused(
+            plain.run(&cx, &x, None, OutputKind::Codes),
+            Quantization,
+            L::NAME,
+        );
+        let sum = OutputKind::Sum(output, quantlane::Activation::None);
+        assert_refused(coding.run(&cx, &x, None, sum), Argument, L::NAME);
+        let Ok(Output::Codes(y)) = coding.run(&cx, &x, None, OutputKind::Codes) else {
+            panic!("it gave no codes");
+        };
+        let y = y.map(|codes| codes.into_vec());
         assert_eq!((&y.codes()[..], *y.params()), (&[54][..], output));
     }
 }

@@ -16,7 +16,10 @@ pub struct LlamaCpp {
 impl LlamaCpp {
     /// Loads `name.gguf`. A run starts from an empty cache, and makes each of `calls`.
     pub fn start(name: &str, threads: usize, calls: &[&[u32]]) -> Result<Self> {
-        const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/bench/compare_llama.py");
+        const SCRIPT: &str = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../scripts/bench/compare_llama.py"
+        );
         let mut process = graphs::python()?
             .arg(SCRIPT)
             .arg(graphs::path(&format!("{name}.gguf"))?)
