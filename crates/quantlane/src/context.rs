@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::{Mutex, OnceLock};
 
+use crate::arch::{AnyKernels, Level};
 use crate::error::Result;
 use crate::isa::{Cpu, Isa};
-use crate::simd::Level;
-use crate::simd::target::AnyTarget;
 use crate::tasks::{Shares, Tasks};
 use crate::threads::{self, Threads};
 
@@ -71,8 +70,8 @@ impl Context<'_> {
         self.cpu.level()
     }
 
-    pub(crate) fn target(&self) -> AnyTarget {
-        self.cpu.target()
+    pub(crate) fn kernels(&self) -> AnyKernels {
+        self.cpu.kernels()
     }
 
     /// See [`Cpu::older`].

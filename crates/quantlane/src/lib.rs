@@ -26,6 +26,7 @@
 //! the result's shape, and `f_inplace` overwrites its input.
 
 mod activation;
+mod arch;
 mod array;
 mod attend;
 mod buffer;

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use crate::arch::{Arch, Native};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::simd::fixed_order::{self, ROUND, STRANDS};
 use crate::simd::math::exp;
-use crate::simd::{Floats, LANES, across, each, four, prefetch, riffle, unroll};
+use crate::simd::{Floats, LANES, across, each, four, riffle, unroll};
 use crate::strided::Grid;
 
 /// One value of each of a unit of queries.
@@ -108,7 +109,7 @@ impl Head {
                     2.. => block!(8 by 2, 8),
                     _ => block!(8 by 1, 8),
                 }
-            } else if const { S::f32s::LEN == LANES / 2 || cfg!(target_arch = "aarch64") } {
+            } else if const { S::f32s::LEN == LANES / 2 || Native::REGISTERS >= 32 } {
                 block!(6 by 1, 2);
             } else {
                 block!(1 by 1, 1);
@@ -219,7 +220,7 @@ impl Head {
                 x = exp(simd, x);
                 across!(i < N => x[i].store_array(&mut units[i]));
                 for _ in 0..N / V {
-                    across!(line < 2 => prefetch::later(ahead.0.wrapping_add(64 * line + 63)));
+                    across!(line < 2 => Native::prefetch_l2(ahead.0.wrapping_add(64 * line + 63)));
                     ahead.0 = ahead.0.wrapping_offset(ahead.1);
                 }
             }

@@ -7,9 +7,9 @@ mod depthwise;
 mod job;
 mod product;
 pub(crate) mod window;
-#[cfg(target_arch = "x86_64")]
 mod winograd;
 
+use crate::arch::AnyKernels;
 use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
@@ -23,6 +23,7 @@ use depthwise::Depthwise;
 use job::Job;
 use product::Product;
 use window::{Conv2dOptions, Slide};
+use winograd::Winograd;
 
 /// A convolution's packed weights, and its options.
 pub(crate) struct Convolution {
@@ -35,8 +36,7 @@ pub(crate) struct Convolution {
 enum Method {
     Product(Product),
     Depthwise(Depthwise),
-    #[cfg(target_arch = "x86_64")]
-    Winograd(winograd::Winograd),
+    Winograd(Winograd),
 }
 
 /// Evaluates `$body` with `$method` as whichever method `$convolution` has.
@@ -45,8 +45,9 @@ macro_rules! with_method {
         match &$convolution.method {
             Method::Product($method) => $body,
             Method::Depthwise($method) => $body,
-            #[cfg(target_arch = "x86_64")]
-            Method::Winograd($method) => $body,
+            // So an architecture that never takes it compiles none of it.
+            Method::Winograd($method) if const { AnyKernels::WINOGRAD } => $body,
+            Method::Winograd(_) => unreachable!("no instruction set here takes this method"),
         }
     };
 }
@@ -101,9 +102,11 @@ impl Convolution {
                 ([height, width], each),
                 zeros,
             )?),
-            #[cfg(target_arch = "x86_64")]
-            () if zeros.is_none() && winograd::Winograd::suits(cx, &weights, shape, &options) => {
-                Method::Winograd(winograd::Winograd::new(cx, op, &weights, inputs)?)
+            () if const { AnyKernels::WINOGRAD }
+                && zeros.is_none()
+                && Winograd::suits(cx, &weights, shape, &options) =>
+            {
+                Method::Winograd(Winograd::new(cx, op, &weights, inputs)?)
             }
             () => Method::Product(Product::new(
                 cx,

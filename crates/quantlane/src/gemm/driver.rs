@@ -6,6 +6,7 @@ use super::epilogue::{Columns, Epilogue, Outlet, Stages};
 use super::matrix::Matrix;
 use super::rows::{MatrixRows, RowSource, Staged};
 use super::split::{Split, workers_for};
+use crate::arch::Scratch;
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::input::Activations;
@@ -77,7 +78,7 @@ pub(crate) unsafe fn multiply(
     );
 
     cx.try_share(workers, split.tasks(), &|tasks| {
-        let (mut staged, mut held) = (Staged::default(), None);
+        let (mut staged, mut scratch, mut held) = (Staged::default(), Scratch::default(), None);
         for (block, panels) in tasks.map(|task| split.task(task)) {
             let touched = panels.start / per_group..panels.end.div_ceil(per_group);
             for (group, matrix) in touched.clone().zip(&groups[touched]) {
@@ -91,7 +92,7 @@ pub(crate) unsafe fn multiply(
                         &mut staged,
                     )?;
                     // SAFETY: the rows are staged for this matrix.
-                    unsafe { matrix.packed.arrange(op, &mut staged)? };
+                    unsafe { matrix.packed.arrange(op, staged.rows(), &mut scratch)? };
                     if matrix.zeros.is_some() {
                         // SAFETY: the rows are staged, and the depth is within the pitch.
                         unsafe { staged.add_up(matrix.depth()) };
@@ -101,7 +102,7 @@ pub(crate) unsafe fn multiply(
                     panels.start.saturating_sub(group * per_group)..panels.end - group * per_group;
                 let corner = (rows.start + block.start, group * columns);
                 // SAFETY: the tasks partition the caller's rows and columns.
-                unsafe { multiply_block(matrix, own, &staged, epilogue, corner) };
+                unsafe { multiply_block(matrix, own, &staged, &scratch, epilogue, corner) };
             }
         }
         Ok(())
@@ -117,6 +118,7 @@ unsafe fn multiply_block(
     matrix: &Matrix,
     panels: Range<usize>,
     staged: &Staged,
+    scratch: &Scratch,
     epilogue: &Epilogue,
     (row, column): (usize, usize),
 ) {
@@ -132,5 +134,5 @@ unsafe fn multiply_block(
         (panel, outlet)
     });
     // SAFETY: the caller's contract.
-    unsafe { matrix.packed.run(staged, &mut aimed) };
+    unsafe { matrix.packed.run(staged.rows(), scratch, &mut aimed) };
 }

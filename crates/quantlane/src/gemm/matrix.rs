@@ -1,6 +1,7 @@
 //! The right operand: packed weights, and what their zero points and the input's need.
 
-use super::tile::{self, Packed};
+use super::tile::{Packed, Packing};
+use crate::arch::{Kernels, with_kernels};
 use crate::buffer::zeroed;
 use crate::context::Context;
 use crate::error::{Result, bail};
@@ -82,11 +83,18 @@ impl Matrix {
                 .for_each(|(zero, &given)| *zero = given.into());
             Ok(zeros)
         };
+        let zeros = zero_points.map(widen).transpose()?;
+        let packing = &mut Packing {
+            cx,
+            op,
+            b,
+            sums: &mut sums,
+        };
         Ok(Self {
             depth,
             columns,
-            zeros: zero_points.map(widen).transpose()?,
-            packed: tile::pack(cx, op, b, &mut sums)?,
+            zeros,
+            packed: with_kernels!(cx.kernels(), kernels => kernels.pack(packing))?,
             sums,
         })
     }

@@ -6,14 +6,13 @@
 #![allow(unsafe_code)]
 
 mod driver;
-mod epilogue;
-#[cfg(target_arch = "x86_64")]
-mod lines;
+pub(crate) mod epilogue;
+pub(crate) mod macrokernel;
 mod matrix;
+pub(crate) mod microkernel;
 mod rows;
 mod split;
-pub(crate) mod sweep;
-mod tile;
+pub(crate) mod tile;
 
 pub(crate) use driver::{multiply, product};
 pub(crate) use epilogue::{Affine, Codings, Columns, Epilogue, Merge, Outlet, Stages};

@@ -3,8 +3,6 @@
 use std::ops::Range;
 
 use super::epilogue::Codings;
-#[cfg(target_arch = "x86_64")]
-use super::lines::Lines;
 use crate::buffer::Buffer;
 use crate::context::Context;
 use crate::convert;
@@ -46,8 +44,6 @@ pub(crate) struct Staged {
     room: Buffer<u8>,
     floats: Buffer<f32>,
     rotated: Buffer<f32>,
-    #[cfg(target_arch = "x86_64")]
-    lines: Lines,
 }
 
 impl Staged {
@@ -68,19 +64,8 @@ impl Staged {
         Ok((&mut self.rows, &mut self.room))
     }
 
-    pub(crate) fn rows(&self) -> &[*const u8] {
+    pub(super) fn rows(&self) -> &[*const u8] {
         &self.rows
-    }
-
-    /// The rows, and the place for AMX's arrangement of them.
-    #[cfg(target_arch = "x86_64")]
-    pub(super) fn rows_and_lines(&mut self) -> (&[*const u8], &mut Lines) {
-        (&self.rows, &mut self.lines)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    pub(super) fn lines(&self) -> &Lines {
-        &self.lines
     }
 
     pub(crate) fn codings(&self) -> Codings<'_> {

@@ -49,7 +49,6 @@ impl Split {
     }
 
     /// The rows of the largest block.
-    #[cfg(target_arch = "x86_64")]
     pub(crate) fn block_rows(&self) -> usize {
         self.block_rows
     }

@@ -191,12 +191,13 @@ impl<T: Byte> Elementwise for AddCodes<T> {
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
         let sums = four!(|i| {
-            let [sum] = self
-                .0
-                .add([T::deal_f32(simd, a, i)], [T::deal_f32(simd, b, i)]);
+            let [sum] = self.0.add(
+                [T::permuted_to_f32(simd, a, i)],
+                [T::permuted_to_f32(simd, b, i)],
+            );
             round_to_i32(simd, sum)
         });
         let low = Codes::splat(simd, self.0.low as u8);
-        T::block(T::greater(T::saturate_dealt(simd, sums), low))
+        T::block(T::greater(T::saturate_permuted(simd, sums), low))
     }
 }

@@ -104,9 +104,10 @@ impl Elementwise for Requantize {
     fn apply<S: Simd>(self, simd: S, x: &Block<u8>, _: &Block<()>) -> Block<u8> {
         let Self(from, to) = self;
         let codes = four!(|i| {
-            let values = (u8::deal_f32(simd, x, i) - from.zero_point() as f32) * from.scale();
+            let values =
+                (u8::permuted_to_f32(simd, x, i) - from.zero_point() as f32) * from.scale();
             u8::round(simd, values / to.scale()) + to.zero_point()
         });
-        u8::block(u8::saturate_dealt(simd, codes))
+        u8::block(u8::saturate_permuted(simd, codes))
     }
 }

@@ -75,10 +75,10 @@ impl Elementwise for Multiply {
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<u8>, b: &Block<u8>) -> Block<u8> {
         let codes = four!(|i| {
-            let product = (u8::deal_f32(simd, a, i) - self.zeros[0])
-                * (u8::deal_f32(simd, b, i) - self.zeros[1]);
+            let product = (u8::permuted_to_f32(simd, a, i) - self.zeros[0])
+                * (u8::permuted_to_f32(simd, b, i) - self.zeros[1]);
             round_to_i32(simd, product * self.ratio) + self.zero
         });
-        u8::block(u8::saturate_dealt(simd, codes))
+        u8::block(u8::saturate_permuted(simd, codes))
     }
 }

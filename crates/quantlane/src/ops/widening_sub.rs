@@ -5,12 +5,13 @@ use std::marker::PhantomData;
 use fearless_simd::i16x32;
 use fearless_simd::prelude::*;
 
+use crate::arch::{Arch, Native};
 use crate::array::Array;
 use crate::context::Context;
 use crate::element::{DType, Widening};
 use crate::error::Result;
 use crate::layout::{Order, broadcast};
-use crate::simd::{BLOCK, Block, Elementwise, load, store, widen_codes};
+use crate::simd::{BLOCK, Block, Elementwise, load, store};
 use crate::strided::{self, Output, Source};
 use crate::view::{View, ViewMut};
 
@@ -96,7 +97,7 @@ trait Term: Widening {
 impl Term for u8 {
     #[inline(always)]
     fn to_i16<S: Simd>(simd: S, block: &Block<u8>, i: usize) -> i16x32<S> {
-        widen_codes(simd, block.as_chunks().0[i])
+        Native::codes_to_i16(simd, block.as_chunks().0[i])
     }
 }
 

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use crate::arch::{Arch, Native};
 use crate::simd::{Floats, LANES, Level, across, dispatch, unroll};
 
 /// A unit of floats, in memory.
@@ -60,7 +61,7 @@ impl Product<'_> {
         }
         if const { S::f32s::LEN == LANES } {
             rows!(6 by 4 2 1; 3 by 4 1; 1 by 4 1;);
-        } else if const { S::f32s::LEN == LANES / 2 || cfg!(target_arch = "aarch64") } {
+        } else if const { S::f32s::LEN == LANES / 2 || Native::REGISTERS >= 32 } {
             rows!(6 by 1; 3 by 2 1; 1 by 4 1;);
         } else {
             rows!(1 by 1;);

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::{Floats, across};
+use crate::arch::{Arch, Native};
 
 /// A scale that many values are divided by, on their way to codes.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ impl Divisor {
     #[inline(always)]
     pub(crate) fn divide<S: Simd, const V: usize>(self, mut x: [Floats<S>; V]) -> [Floats<S>; V] {
         let ([high, low], mut small) = (self.inverse, x);
-        if const { has_fma::<S>() } {
+        if const { S::f32s::LEN >= Native::FMA_LANES } {
             across!(v < V => small[v] *= low, x[v] = x[v].mul_add_precise(high, small[v]));
         } else {
             across!(v < V => x[v] /= self.scale);
@@ -42,15 +43,11 @@ impl Divisor {
     }
 }
 
-/// Whether a fused multiply-add is one instruction.
-const fn has_fma<S: Simd>() -> bool {
-    cfg!(target_arch = "aarch64") || cfg!(target_arch = "x86_64") && S::f32s::LEN > 4
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::{Ints, LANES, round_to_i32};
+    use crate::arch::Isa;
+    use crate::simd::{Ints, LANES, dispatch, round_to_i32};
 
     /// Whether each of eight floats around each tie rounds as it should. Signs and exponents change
     /// nothing in the range that a divisor takes.
@@ -73,23 +70,25 @@ mod tests {
     #[test]
     #[ignore = "takes seconds on hardware and hours under emulation: .ci/run runs it"]
     fn every_scale_gives_the_codes_of_true_division() {
-        let simd = std::cfg_select! {
-            target_arch = "x86_64" => { fearless_simd::Level::new().as_avx2().expect("only a CPU with FMA can try this") }
-            _ => { crate::simd::baseline() }
-        };
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                let mut plain_inverse_fails = false;
-                for scale in (1f32.to_bits()..2f32.to_bits()).map(f32::from_bits) {
-                    let divisor = Divisor::new(scale).unwrap();
-                    assert!(is_exact(simd, divisor), "{scale:?}");
-                    let inverse = [divisor.inverse[0], 0.0];
-                    plain_inverse_fails =
-                        plain_inverse_fails || !is_exact(simd, Divisor { scale, inverse });
-                }
-                assert!(plain_inverse_fails, "a wrong code would go unnoticed");
-            },
+        let fastest = Isa::ALL.iter().rev().find_map(|isa| isa.detect(0));
+        let level = fastest.unwrap().level();
+        dispatch!(level, simd => try_every_scale(simd));
+    }
+
+    #[inline(always)]
+    fn try_every_scale<S: Simd>(simd: S) {
+        assert!(
+            S::f32s::LEN >= Native::FMA_LANES,
+            "only a CPU with FMA can try this"
         );
+        let mut plain_inverse_fails = false;
+        for scale in (1f32.to_bits()..2f32.to_bits()).map(f32::from_bits) {
+            let divisor = Divisor::new(scale).unwrap();
+            assert!(is_exact(simd, divisor), "{scale:?}");
+            let inverse = [divisor.inverse[0], 0.0];
+            plain_inverse_fails =
+                plain_inverse_fails || !is_exact(simd, Divisor { scale, inverse });
+        }
+        assert!(plain_inverse_fails, "a wrong code would go unnoticed");
     }
 }

@@ -10,86 +10,16 @@ pub(crate) mod fixed_order;
 mod halves;
 pub(crate) mod math;
 pub(crate) mod partial;
-pub(crate) mod prefetch;
-pub(crate) mod stream;
 pub(crate) mod target;
 
 use fearless_simd::prelude::*;
 
 use crate::element::Element;
 
-pub(crate) use codes::{Byte, round_to_i32, widen_codes};
+pub(crate) use crate::arch::{Level, dispatch};
+pub(crate) use codes::{Byte, round_to_i32};
 pub(crate) use divisor::Divisor;
 pub(crate) use halves::Half;
-
-/// The vector instructions that generic kernels are compiled for. Holding one proves that the CPU
-/// has them.
-///
-/// `fearless_simd`'s own dispatch would promote a forced level to the compile-time baseline, and
-/// compile every kernel for levels that have no tests here.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Level {
-    /// What every CPU of the target has: see [`baseline`].
-    Baseline,
-    #[cfg(target_arch = "x86_64")]
-    Avx2(fearless_simd::Avx2),
-    /// AVX-512 as Ice Lake and Zen 4 have it.
-    #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::Avx512),
-}
-
-std::cfg_select! {
-    all(any(target_arch = "x86", target_arch = "x86_64"), target_feature = "sse2") => {
-        pub(crate) use fearless_simd::Sse2 as Baseline;
-    }
-    all(target_arch = "aarch64", target_feature = "neon") => {
-        pub(crate) use fearless_simd::Neon as Baseline;
-    }
-    all(target_arch = "wasm32", target_feature = "simd128") => {
-        pub(crate) use fearless_simd::WasmSimd128 as Baseline;
-    }
-    _ => {
-        pub(crate) use fearless_simd::Fallback as Baseline;
-    }
-}
-
-/// SSE2 on x86, NEON on 64-bit Arm, SIMD128 on wasm if it is enabled, and otherwise scalar code.
-#[inline(always)]
-pub(crate) fn baseline() -> Baseline {
-    std::cfg_select! {
-        all(any(target_arch = "x86", target_arch = "x86_64"), target_feature = "sse2") => {
-            fearless_simd::Level::baseline().as_sse2().expect("the target has SSE2")
-        }
-        all(target_arch = "aarch64", target_feature = "neon") => {
-            fearless_simd::Level::baseline().as_neon().expect("the target has NEON")
-        }
-        all(target_arch = "wasm32", target_feature = "simd128") => {
-            fearless_simd::Level::baseline().as_wasm_simd128().expect("the target has SIMD128")
-        }
-        _ => { fearless_simd::Fallback::new() }
-    }
-}
-
-/// Evaluates `$body` with `$simd` as `$level`'s token, compiled with that level's features.
-/// Whatever the body calls must be `#[inline(always)]` to be compiled with them too.
-macro_rules! dispatch {
-    ($level:expr, $simd:ident => $body:expr) => {
-        match $level {
-            $crate::simd::Level::Baseline => {
-                $crate::simd::dispatch!(@with $crate::simd::baseline(), $simd => $body)
-            }
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx2(token) => $crate::simd::dispatch!(@with token, $simd => $body),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx512(token) => $crate::simd::dispatch!(@with token, $simd => $body),
-        }
-    };
-    (@with $token:expr, $simd:ident => $body:expr) => {{
-        let $simd = $token;
-        fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
-    }};
-}
-pub(crate) use dispatch;
 
 /// The elements of a unit: a cache line of 32-bit values, whose codes fill the narrowest register.
 pub(crate) const LANES: usize = 16;

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::{BLOCK, Block, Codes, Floats, LANES};
+use crate::arch::{Arch, Native};
 
 /// `bytes` from `from`, then zeros. `MOST` is the count that callers usually pass.
 ///
@@ -18,11 +19,9 @@ pub(crate) unsafe fn read<S: Simd, const MOST: usize>(
     from: *const u8,
     bytes: usize,
 ) -> Codes<S> {
-    #[cfg(target_arch = "x86_64")]
-    if simd.level().as_avx512().is_some() {
-        // SAFETY: the token proves the instruction, which reads only the bytes under its mask.
-        let block = unsafe { std::arch::x86_64::_mm512_maskz_loadu_epi8(mask(bytes), from.cast()) };
-        return Codes::load_array(simd, bytemuck::cast(block));
+    // SAFETY: the caller's contract.
+    if let Some(codes) = unsafe { Native::masked_load(simd, from, bytes) } {
+        return codes;
     }
     /// Out of line, so that the usual case stays in registers.
     #[cold]
@@ -49,16 +48,11 @@ pub(crate) unsafe fn read<S: Simd, const MOST: usize>(
 /// They must be writable, and `bytes <= MOST * LANES <= BLOCK`.
 #[inline(always)]
 pub(crate) unsafe fn write<S: Simd, const MOST: usize>(codes: Codes<S>, to: *mut u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if codes.simd.level().as_avx512().is_some() {
-        let block = bytemuck::cast(codes.to_array());
-        // SAFETY: the token proves the instruction, which writes only the bytes under its mask.
-        return unsafe {
-            std::arch::x86_64::_mm512_mask_storeu_epi8(to.cast(), mask(bytes), block)
-        };
-    }
     // SAFETY: the caller's contract.
     unsafe {
+        if Native::masked_store(codes, to, bytes) {
+            return;
+        }
         if bytes == MOST * LANES {
             to.copy_from_nonoverlapping(codes.to_array().as_ptr(), MOST * LANES);
         } else {
@@ -90,11 +84,4 @@ pub(crate) fn codes<S: Simd>(simd: S, codes: &[u8]) -> Codes<S> {
 pub(crate) fn store_codes<S: Simd>(codes: Codes<S>, out: &mut [u8]) {
     // SAFETY: the slice has that many bytes.
     unsafe { write::<S, 4>(codes, out.as_mut_ptr(), out.len().min(BLOCK)) }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn mask(bytes: usize) -> u64 {
-    // SAFETY: only called under an AVX-512 token, whose level includes BMI2.
-    unsafe { std::arch::x86_64::_bzhi_u64(u64::MAX, bytes as u32) }
 }

@@ -8,8 +8,9 @@ use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
 use super::operand::Address;
 use super::plan::{Axis, for_each_position};
+use crate::arch::{Arch, Native, STREAM_ALIGN};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch, prefetch, riffle, stream};
+use crate::simd::{Level, dispatch, riffle};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -40,7 +41,7 @@ pub(super) unsafe fn stream_tile(
 ) {
     // SAFETY: the caller's contract. A tile writes each streamed element once, and reads none.
     unsafe { copy_or_stream(level, size, axes, [to, from], true) };
-    stream::fence();
+    Native::fence();
 }
 
 /// # Safety
@@ -357,7 +358,7 @@ impl Plane {
     unsafe fn zip<S: Simd, T: Lane, const N: usize>(self, simd: S) {
         let to = self.to.0.cast::<T>();
         let from: [*mut T; N] = std::array::from_fn(|column| self.at(0, column).1.0.cast());
-        let (mut done, streams) = (0, self.streams && to.addr().is_multiple_of(stream::ALIGN));
+        let (mut done, streams) = (0, self.streams && to.addr().is_multiple_of(STREAM_ALIGN));
         // SAFETY: the sources have `rows.len` elements each, and the destination `N` times that.
         // Whole vectors keep its alignment.
         unsafe {
@@ -372,13 +373,13 @@ impl Plane {
                             // The hardware is slow to find several short streams in memory. The
                             // next `N` runs usually follow these.
                             if $streams {
-                                prefetch::later(from.step(N, self.columns.steps[1]).0);
+                                Native::prefetch_l2(from.step(N, self.columns.steps[1]).0);
                             }
                         }
                         for (i, vector) in riffle(vectors).into_iter().enumerate() {
                             let to = to.add(done * N + i * <$vector>::LEN).cast();
                             if $streams {
-                                stream::store(vector.to_array(), to);
+                                Native::stream(vector.to_array(), to);
                             } else {
                                 store(vector, Address(to));
                             }

@@ -1,6 +1,7 @@
 //! The depthwise microkernel.
 
-use crate::gemm::sweep::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::arch::Kernels;
+use crate::gemm::microkernel::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
 use crate::simd::target::Dot;
 use crate::simd::unroll;
 
@@ -8,6 +9,13 @@ use crate::simd::unroll;
 /// panel's.
 #[derive(Clone, Copy)]
 pub(super) struct Lanewise<T, const LINES: usize>(pub(super) T);
+
+impl<T, const LINES: usize> Lanewise<T, LINES> {
+    /// On the deepest dot product that `kernels` have.
+    pub(super) fn of(kernels: impl Kernels<LINES, Target = T>) -> Self {
+        Self(kernels.target())
+    }
+}
 
 impl<T: Dot<LINES>, const LINES: usize> Microkernel for Lanewise<T, LINES> {
     type Target = T;

@@ -5,10 +5,11 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::u16x32;
 
+use crate::arch::{Arch, Native};
 use crate::conv::band::Strip;
 use crate::conv::job::Job;
 use crate::simd::target::Dot;
-use crate::simd::{BLOCK, Codes, LANES, four, partial, unroll, widen_codes};
+use crate::simd::{BLOCK, Codes, LANES, four, partial, unroll};
 
 /// The input lines of `V` units of filters.
 pub(super) struct Lines<'a, T: Dot<LINES>, const LINES: usize, const V: usize> {
@@ -108,7 +109,7 @@ impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, 
         let units: [Codes<T::S>; 4] = if LINES == 2 {
             four!(|v| {
                 let halves: [[u8; BLOCK / 2]; 2] = bytemuck::cast(pairs[v / 2].to_array());
-                widen_codes(self.simd, halves[v % 2]).bitcast()
+                Native::codes_to_i16(self.simd, halves[v % 2]).bitcast()
             })
         } else {
             let next: [Codes<T::S>; 2] = lines[LINES - 2].interleave(lines[LINES - 1]).into();

@@ -10,13 +10,15 @@ use std::ops::Range;
 
 use super::band::{Band, Strip};
 use super::job::Job;
+use crate::arch::{AnyKernels, with_kernels};
 use crate::buffer::{Buffer, reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::gemm::sweep::{self, Microkernel, Panel};
+use crate::gemm::macrokernel;
+use crate::gemm::microkernel::{self, Microkernel, Panel};
 use crate::gemm::{self, Codings, Columns, Outlet, Split};
 use crate::simd::LANES;
-use crate::simd::target::{AnyTarget, Dot, by_depth};
+use crate::simd::target::Dot;
 use lanewise::Lanewise;
 use lines::Lines;
 
@@ -29,7 +31,7 @@ pub(super) struct Depthwise {
     weights: Buffer<u8>,
     sums: Vec<i32>,
     panels: Vec<Range<usize>>,
-    target: AnyTarget,
+    kernels: AnyKernels,
     /// The lines in a bunch: 4 or 2.
     lines: usize,
     kernel: [usize; 2],
@@ -47,12 +49,11 @@ impl Depthwise {
         zero_points: Option<&[i8]>,
     ) -> Result<Self> {
         // A weight less its zero point needs nine bits.
-        let target = match zero_points {
-            Some(_) => cx.target().without_quads(),
-            None => cx.target(),
+        let kernels = match zero_points {
+            Some(_) => cx.kernels().without_quads(),
+            None => cx.kernels(),
         };
-        let (lines, units) =
-            by_depth!(target, target => shape::<_, 4>(target), shape::<_, 2>(target));
+        let (lines, units) = with_kernels!(kernels, kernels => shape(Lanewise::of(kernels)));
         let (taps, outputs) = (
             kernel[0] * kernel[1],
             weights.len() / (kernel[0] * kernel[1]),
@@ -62,12 +63,12 @@ impl Depthwise {
             weights: Buffer::try_new(op, &[padded, kernel[1], kernel[0].div_ceil(lines), 4])?,
             sums: zeroed(op, padded)?,
             panels: reserved(op, padded / LANES)?,
-            target,
+            kernels,
             lines,
             kernel,
             multiplier,
         };
-        packed.panels.extend(sweep::panels(outputs, units));
+        packed.panels.extend(microkernel::panels(outputs, units));
         for panel in &packed.panels {
             for (output, tap) in panel
                 .clone()
@@ -139,9 +140,7 @@ impl Depthwise {
     pub(super) unsafe fn run(&self, cx: &Context, op: &'static str, job: &Job) -> Result<()> {
         // SAFETY: the caller's contract, and `new` packed for this microkernel.
         unsafe {
-            by_depth!(self.target, target =>
-                self.run_with(Lanewise::<_, 4>(target), cx, op, job),
-                self.run_with(Lanewise::<_, 2>(target), cx, op, job))
+            with_kernels!(self.kernels, kernels => self.run_with(Lanewise::of(kernels), cx, op, job))
         }
     }
 
@@ -193,7 +192,7 @@ impl Depthwise {
                     };
                     // SAFETY: each row starts a window of the band, which is as wide as the panel.
                     // The tasks partition the job's rows and columns.
-                    unsafe { sweep::sweep(kernel, &rows, weights, &outlet) };
+                    unsafe { macrokernel::run(kernel, &rows, weights, &outlet) };
                 }
             }
             Ok(())
@@ -233,6 +232,6 @@ impl Depthwise {
 }
 
 /// The lines of a bunch, and the units of a panel.
-fn shape<T: Dot<LINES>, const LINES: usize>(_: T) -> (usize, usize) {
+fn shape<T: Dot<LINES>, const LINES: usize>(_: Lanewise<T, LINES>) -> (usize, usize) {
     (LINES, Lanewise::<T, LINES>::UNITS)
 }

@@ -6,13 +6,14 @@ use std::ops::Range;
 use fearless_simd::i16x32;
 
 use super::transform::{self, CENTRE, CONSTANT_POINT, OUT, POINTS, SIDE};
+use crate::arch::{Arch, Native};
 use crate::buffer::{Buffer, reserved};
 use crate::context::Context;
 use crate::conv::job::Job;
 use crate::error::Result;
 use crate::gemm::{self, Codings, Columns, Outlet, Split};
 use crate::simd::target::Dot;
-use crate::simd::{Ints, LANES, across, each, four, prefetch, unroll, widen_codes};
+use crate::simd::{Ints, LANES, across, each, four, unroll};
 
 /// The channels that are transformed together: a unit of i16.
 const CHANNELS: usize = 2 * LANES;
@@ -168,7 +169,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
                         // SAFETY: every pixel has this unit of channels, and `inputs` has its place.
                         unsafe {
                             let lines = each!([0 1 2 3 4 5], |y| transform::input(each!([0 1 2 3 4 5], |x| {
-                                widen_codes(simd, pixels[y][x].cast::<[u8; CHANNELS]>().add(unit).read())
+                                Native::codes_to_i16(simd, pixels[y][x].cast::<[u8; CHANNELS]>().add(unit).read())
                             })));
                             let to = self.inputs.add(tile * self.tile_step + unit);
                             unroll!(x < SIDE => {
@@ -244,7 +245,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
             let mut rows = [std::ptr::null::<i32>(); R];
             unroll!(r < R => rows[r] = self.inputs.add(point * self.point_step + (first + r) * self.tile_step).cast());
             for pair in 0..filters.len() / (V * 2 * LANES) {
-                unroll!(line < V.div_ceil(2) => prefetch::later(ahead.wrapping_add(pair * pace + 64 * line)));
+                unroll!(line < V.div_ceil(2) => Native::prefetch_l2(ahead.wrapping_add(pair * pace + 64 * line)));
                 let weights = weights.add(pair).read_unaligned();
                 unroll!(r < R => {
                     let inputs = target.splat(rows[r].add(pair).read());

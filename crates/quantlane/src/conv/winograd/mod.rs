@@ -10,12 +10,12 @@ use std::ops::Range;
 
 use super::job::Job;
 use super::window::Conv2dOptions;
+use crate::arch::{AnyKernels, Kernels, with_kernels};
 use crate::buffer::{Buffer, reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::gemm::sweep;
+use crate::gemm::microkernel;
 use crate::simd::LANES;
-use crate::simd::target::{AnyTarget, Dot, by_depth};
 use block::Filters;
 use transform::{HEAVIEST, POINTS, SIDE};
 
@@ -23,7 +23,7 @@ use transform::{HEAVIEST, POINTS, SIDE};
 const MAX_FILTERS: usize = 256 * 256;
 
 pub(super) struct Winograd {
-    target: AnyTarget,
+    kernels: AnyKernels,
     filters: Filters,
 }
 
@@ -39,8 +39,6 @@ impl Winograd {
         // With few channels the transforms outweigh the saving. With many, the filters come from
         // memory too slowly for the small images that they meet.
         let sized = inputs >= 32 && outputs >= 32 && outputs <= MAX_FILTERS / inputs;
-        // AMX has no product of the transforms' i16, and is faster without them.
-        let has_amx = matches!(cx.target(), AnyTarget::SapphireRapids(_));
         let light = |filter: &[i8]| {
             filter
                 .iter()
@@ -48,8 +46,7 @@ impl Winograd {
                 .sum::<u32>()
                 < HEAVIEST
         };
-        units(cx.target()) > 0
-            && !has_amx
+        units(cx.kernels()) > 0
             && (height, width) == (3, 3)
             && plain
             && sized
@@ -73,7 +70,7 @@ impl Winograd {
         };
         filters
             .panels
-            .extend(sweep::panels(outputs, units(cx.target())));
+            .extend(microkernel::panels(outputs, units(cx.kernels())));
         for (sum, filter) in filters.sums.iter_mut().zip(weights.chunks(9 * inputs)) {
             *sum = filter.iter().map(|&weight| i32::from(weight)).sum();
         }
@@ -109,7 +106,7 @@ impl Winograd {
             },
         )?;
         Ok(Self {
-            target: cx.target(),
+            kernels: cx.kernels(),
             filters,
         })
     }
@@ -159,37 +156,34 @@ impl Winograd {
     /// As [`Job`] says.
     pub(super) unsafe fn run(&self, cx: &Context, op: &'static str, job: &Job) -> Result<()> {
         // SAFETY: the caller's contract, and the panels are no wider than this target's.
-        unsafe {
-            by_depth!(self.target, target =>
-                self.run_on(target, cx, op, job), self.run_on(target, cx, op, job))
-        }
+        unsafe { with_kernels!(self.kernels, kernels => self.run_on(kernels, cx, op, job)) }
     }
 
     /// # Safety
     /// As [`block::run`].
     #[inline(always)]
-    unsafe fn run_on<T: Dot<2>>(
+    unsafe fn run_on<K: Kernels<KR>, const KR: usize>(
         &self,
-        target: T,
+        kernels: K,
         cx: &Context,
         op: &'static str,
         job: &Job,
     ) -> Result<()> {
-        if const { block::units::<T>() > 0 } {
+        if const { K::WINOGRAD } {
             // SAFETY: the caller's contract.
-            unsafe { block::run(target, cx, op, &self.filters, job) }
+            unsafe { block::run(kernels.target(), cx, op, &self.filters, job) }
         } else {
-            unreachable!("`suits` refuses a target with so few registers")
+            unreachable!("`suits` refuses this instruction set")
         }
     }
 }
 
-/// The units of a panel, which is none if the target has too few registers for this method.
-fn units(any: AnyTarget) -> usize {
-    fn of<T: Dot<2>>(_: T) -> usize {
-        block::units::<T>()
+/// The units of a panel, which is none if the instruction set does not take this method.
+fn units(any: AnyKernels) -> usize {
+    fn of<K: Kernels<KR>, const KR: usize>(_: K) -> usize {
+        usize::from(K::WINOGRAD) * block::units::<K::Target>()
     }
-    by_depth!(any, target => of(target), of(target))
+    with_kernels!(any, kernels => of(kernels))
 }
 
 /// Where a transformed weight lies in its panel.

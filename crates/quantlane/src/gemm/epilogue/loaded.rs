@@ -7,9 +7,10 @@ use fearless_simd::prelude::*;
 use super::route::{self, GENERAL, Route};
 use super::{Epilogue, Merge, Requantizer};
 use crate::activation::{finite_hard_swish, gelu};
+use crate::arch::{Arch, Native};
 use crate::input::Coding;
 use crate::simd::{
-    Byte, Codes, Floats, Ints, LANES, across, four, load, partial, prefetch, round_to_i32, unroll,
+    Byte, Codes, Floats, Ints, LANES, across, four, load, partial, round_to_i32, unroll,
 };
 
 /// How a block's activations were quantized.
@@ -212,7 +213,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
             V * LANES * if Self::TAME_CODES { 1 } else { 4 },
         );
         // The panel before has fetched any line that the two share.
-        let ask = |start: *mut u8| across!(line < bytes.div_ceil(64) => prefetch::soon(start.wrapping_add(bytes - 1 - 64 * line)));
+        let ask = |start: *mut u8| across!(line < bytes.div_ceil(64) => Native::prefetch_l1(start.wrapping_add(bytes - 1 - 64 * line)));
         if const { !Self::TAME_CODES } {
             ask(to);
         }

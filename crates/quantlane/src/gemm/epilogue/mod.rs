@@ -4,14 +4,12 @@
 //! [routes](route), are compiled into each tile and run on its registers. Any other runs the same
 //! code from memory.
 
-mod loaded;
-mod outlet;
-pub(super) mod route;
+pub(crate) mod loaded;
+pub(crate) mod outlet;
+pub(crate) mod route;
 
 pub(crate) use loaded::{Codings, Columns};
 pub(crate) use outlet::Outlet;
-#[cfg(target_arch = "x86_64")]
-pub(super) use {loaded::Loaded, outlet::Start};
 
 use crate::activation::Activation;
 use crate::element::DType;

@@ -1,0 +1,142 @@
+//! `AMX`. Its tile reads the VNNI tile's panels, and leaves to that one the products that are too
+//! small to repay moving the rows into its registers and the sums out.
+
+mod macrokernel;
+mod registers;
+mod rows;
+
+use std::ops::Range;
+
+use super::avx512_vnni::IceLake;
+use super::vnni::Vnni;
+use crate::arch::Kernels;
+use crate::error::Result;
+use crate::gemm::epilogue::Outlet;
+use crate::gemm::tile::{Packed, Packing, Panels};
+use crate::simd::LANES;
+use crate::simd::target::Target;
+use macrokernel::{BAND, Sweep};
+use registers::{Permit, WIDTH};
+
+pub(super) use rows::Lines;
+
+/// With fewer rows, VNNI keeps up with the weights.
+const FEWEST_ROWS: usize = 5;
+
+/// A block's rows, and any copy of them, each take up to this much of the 2 MiB L2 cache.
+const BLOCK_BYTES: usize = 768 << 10;
+
+/// Past this, a larger block gains nothing.
+const MOST_ROWS: usize = 512;
+
+/// Ice Lake's vectors, and the matrix registers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Amx(IceLake, Permit);
+
+impl Kernels<4> for Amx {
+    type Target = IceLake;
+    /// AMX has no product of i16, and is faster without the transforms.
+    const WINOGRAD: bool = false;
+
+    fn detect() -> Option<Self> {
+        let target = IceLake::detect()?;
+        Some(Self(target, Permit::ask(target)?))
+    }
+
+    fn target(self) -> IceLake {
+        self.0
+    }
+
+    fn pack(self, packing: &mut Packing) -> Result<Box<dyn Packed>> {
+        let (Self(target, permit), shape) = (self, packing.b.shape());
+        let (depth, narrow) = (shape[0], shape[1] <= 2 * LANES);
+        if depth <= if narrow { 4 * WIDTH } else { WIDTH / 2 } {
+            return target.pack(packing);
+        }
+        let panels = Panels::new(packing, Vnni(target), WIDTH)?;
+        Ok(Box::new(AmxPanels {
+            target,
+            permit,
+            panels,
+        }))
+    }
+}
+
+struct AmxPanels {
+    target: IceLake,
+    permit: Permit,
+    panels: Panels<Vnni<IceLake>>,
+}
+
+impl Packed for AmxPanels {
+    fn tile_rows(&self) -> usize {
+        BAND
+    }
+
+    fn block_rows(&self, _row_bytes: usize) -> usize {
+        (BLOCK_BYTES / self.pitch()).clamp(BAND, MOST_ROWS)
+    }
+
+    fn pitch(&self) -> usize {
+        self.panels.pitch()
+    }
+
+    fn panels(&self) -> &[Range<usize>] {
+        self.panels.panels()
+    }
+
+    unsafe fn arrange(
+        &self,
+        op: &'static str,
+        rows: &[*const u8],
+        lines: &mut Lines,
+    ) -> Result<()> {
+        if rows.len() < FEWEST_ROWS {
+            return Ok(());
+        }
+        self.target.vectorize(
+            #[inline(always)]
+            // SAFETY: the caller's contract.
+            || unsafe { lines.arrange(op, rows, self.pitch(), self.panels().len()) },
+        )
+    }
+
+    unsafe fn run(
+        &self,
+        rows: &[*const u8],
+        lines: &Lines,
+        panels: &mut dyn Iterator<Item = (usize, Outlet)>,
+    ) {
+        if rows.len() < FEWEST_ROWS {
+            // SAFETY: the caller's contract.
+            return unsafe { self.panels.run(rows, lines, panels) };
+        }
+        // SAFETY: nothing below starts another product, or calls code from outside the crate.
+        let registers = unsafe { self.permit.registers() };
+        for (panel, outlet) in panels {
+            let sweep = Sweep {
+                target: self.target,
+                registers: &registers,
+                codes: lines.groups(),
+                rows: rows.len(),
+                panel: self.panels.panel(panel),
+                last: panel + 1 == self.panels().len(),
+                outlet: &outlet,
+            };
+            // SAFETY: the caller's contract, by which the lines hold the rows.
+            unsafe { sweep.run() };
+        }
+    }
+
+    fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()> {
+        self.panels.unpack(op, depth, weights)
+    }
+
+    fn bytes(&self) -> usize {
+        self.panels.bytes()
+    }
+
+    fn describe(&self, names: &mut Vec<&'static str>) {
+        names.push("amx 32x32");
+    }
+}

@@ -1,0 +1,99 @@
+//! The tile for x86 without VNNI: `vpmaddubsw` at 256 or 512 bits, on weights [grouped](grouping) so
+//! that it cannot saturate.
+
+mod arrange;
+mod grouping;
+mod steps;
+
+use fearless_simd::prelude::*;
+
+use crate::arch::widening::Widening;
+use crate::context::Context;
+use crate::error::Result;
+use crate::gemm::microkernel::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::gemm::tile::{Packed, Packing, Panels, Tile};
+use crate::simd::{Ints, Level, unroll};
+use grouping::{CHUNK_BYTES, Grouping};
+
+pub(super) use grouping::CHUNK;
+pub(super) use steps::{QUAD, Steps};
+
+/// Packs for this tile, or for [`Widening`] if the weights are too heavy to group, as uniformly
+/// random ones are.
+pub(super) fn pack(target: impl Steps, packing: &mut Packing) -> Result<Box<dyn Packed>> {
+    let grouped = Panels::new(packing, Grouped(target), CHUNK)?;
+    // Widening takes about half as long again as pairs do, and a spill as long as four rows.
+    let spills: usize = grouped.notes.iter().map(|notes| notes.spills.len()).sum();
+    if 4 * spills <= grouped.notes.len() * grouped.pitch() * 2 / 5 {
+        return Ok(Box::new(grouped));
+    }
+    drop(grouped);
+    packing.boxed(Widening(target))
+}
+
+#[derive(Clone, Copy)]
+struct Grouped<T>(T);
+
+impl<T: Steps> Tile for Grouped<T> {
+    const NAME: &str = T::NAME;
+    const STEP: usize = CHUNK;
+    const HEIGHT: usize = 4;
+
+    fn unit_bytes(depth: usize) -> usize {
+        depth / CHUNK * CHUNK_BYTES
+    }
+
+    fn pack(cx: &Context, plain: &[i8], _: usize, packed: &mut [u8]) -> Result<Grouping> {
+        let Level::Avx2(simd) = cx.level() else {
+            unreachable!("only a context for AVX2 packs for this tile");
+        };
+        Grouping::pack(simd, plain.as_chunks().0, packed)
+    }
+
+    fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
+        panel.notes.unpack(panel.bytes, plain.as_chunks_mut().0);
+    }
+
+    fn notes_bytes(grouping: &Grouping) -> usize {
+        size_of_val(&grouping.spills[..])
+    }
+
+    fn describe(grouping: &Grouping, names: &mut Vec<&'static str>) {
+        names.push(["pairs", "half fours", "fours"][grouping.fours]);
+        names.extend(grouping.spills.first().map(|_| "spills"));
+    }
+}
+
+impl<T: Steps> Microkernel for Grouped<T> {
+    type Target = T;
+    type Notes = Grouping;
+    const ROWS: usize = T::ROWS;
+    const UNITS: usize = 1;
+
+    #[inline(always)]
+    fn target(self) -> T {
+        self.0
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const V: usize>(
+        self,
+        rows: [*const u8; R],
+        panel: Panel<Grouping>,
+        ahead: Ahead,
+        mut sums: Sums<Self, R, V>,
+    ) -> Sums<Self, R, V> {
+        let start = Ints::load_array(self.0.simd(), panel.notes.start);
+        unroll!(r < R => sums[r][0] += start);
+        let sums = to_units(self.0, sums);
+        // SAFETY: the caller's contract, and the token proves its instructions.
+        let sums = unsafe {
+            match panel.notes.fours {
+                0 => steps::multiply::<T, 0, R, V>(rows, panel, ahead, sums),
+                1 => steps::multiply::<T, 1, R, V>(rows, panel, ahead, sums),
+                _ => steps::multiply::<T, 2, R, V>(rows, panel, ahead, sums),
+            }
+        };
+        from_units(self.0, sums)
+    }
+}

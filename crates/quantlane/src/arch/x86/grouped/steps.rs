@@ -1,0 +1,171 @@
+//! The inner loop of the grouped tile, at either width.
+
+use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
+
+use super::arrange::NEGATED;
+use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
+use crate::gemm::microkernel::{Ahead, Panel};
+use crate::simd::target::Dot;
+use crate::simd::{LANES, unroll};
+
+/// The bytes of four rows of a panel.
+pub(crate) const QUAD: usize = 4 * LANES;
+
+/// A target's products. They are in assembly: from intrinsics, the compiler regroups the additions
+/// and runs out of registers.
+pub(crate) trait Steps: Dot<2> {
+    const NAME: &str;
+    const ROWS: usize;
+    /// As much of two quads' weights as there are registers for. Any bytes are one.
+    type Held: Copy;
+
+    /// Adds four activations times four weights to each of 16 sums. They are quad `Q` of chunk `ROW`
+    /// from `quads` on: as constants, those cost no instruction for the address.
+    ///
+    /// # Safety
+    /// The CPU must have the target, and that quad must be readable.
+    unsafe fn one_quad<const ROW: usize, const Q: usize>(
+        sums: &mut Self::Unit,
+        quads: *const i32,
+        weights: Self::Unit,
+    );
+
+    /// The same for quads `Q` and `Q + 1`, with their products added in i16 first.
+    ///
+    /// # Safety
+    /// As `one_quad`, for both quads. `weights` must hold a chunk's, of which `held` is the start of
+    /// these two quads.
+    unsafe fn two_quads<const ROW: usize, const Q: usize>(
+        sums: &mut Self::Unit,
+        quads: *const i32,
+        held: Self::Held,
+        weights: *const u8,
+    );
+}
+
+/// Adds each row times the panel to `sums`. They are exact if `FOURS` is the grouping's.
+///
+/// # Safety
+/// The CPU must have the target, and each row must be as long as the panel is deep.
+#[inline(always)]
+pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, const V: usize>(
+    rows: [*const u8; R],
+    panel: Panel<Grouping>,
+    ahead: Ahead,
+    mut sums: [[T::Unit; V]; R],
+) -> [[T::Unit; V]; R] {
+    let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
+    // In memory, from where a broadcast needs no vector port. Each chunk is shuffled while the one
+    // before is multiplied, which hides the round trip.
+    let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
+    let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
+    // SAFETY: the panel and every row have each of the chunks, and `shuffled` has each row's quads
+    // of one before they are read. A spill names four bytes within the depth, and has a unit of
+    // weights.
+    unsafe {
+        if chunks > 0 {
+            shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
+        }
+        for chunk in 0..chunks {
+            ahead.prefetch::<R>(8 * chunk);
+            ahead.prefetch::<R>(8 * chunk + 4);
+            if chunk + 1 < chunks {
+                (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(rows, bytes, chunk + 1));
+            }
+            let quads = shuffled.add(chunk % 2).cast::<i32>();
+            let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
+            macro_rules! steps {
+                ($($quad:literal)+) => {$(
+                    if const { FOURS > $quad / 2 % 2 } {
+                        two_quads_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
+                    } else {
+                        quad_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
+                        quad_of_each_row::<T, R, V, { $quad + 1 }>(&mut sums, quads, weights);
+                    }
+                )+};
+            }
+            steps!(0 2 4 6);
+        }
+        for spill in &panel.notes.spills {
+            let (row, weights) = (
+                spill.row as usize,
+                spill.weights.as_ptr().cast::<T::Unit>().read_unaligned(),
+            );
+            unroll!(r < R => T::one_quad::<0, 0>(&mut sums[r][0], rows[r].add(row).cast(), weights));
+        }
+    }
+    sums
+}
+
+/// Runs `$step` on each row's unit of `$sums`, with the row's index as the constant `$row`.
+macro_rules! each_row {
+    ($sums:ident, |$unit:ident, $row:ident| $step:expr) => {{
+        const { assert!(R <= 6) };
+        each_row!([0 1 2 3 4 5] $sums, |$unit, $row| $step);
+    }};
+    ([$($index:literal)+] $sums:ident, |$unit:ident, $row:ident| $step:expr) => {$(
+        if let Some($unit) = $sums.get_mut($index).map(|units| &mut units[0]) {
+            const $row: usize = $index;
+            $step;
+        }
+    )+};
+}
+
+/// # Safety
+/// The CPU must have the target. `quads` must hold a chunk of each row, and `weights` a chunk's.
+#[inline(always)]
+unsafe fn quad_of_each_row<T: Steps, const R: usize, const V: usize, const Q: usize>(
+    sums: &mut [[T::Unit; V]; R],
+    quads: *const i32,
+    weights: *const u8,
+) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let held = weights.add(Q * QUAD).cast::<T::Unit>().read_unaligned();
+        each_row!(sums, |unit, ROW| T::one_quad::<ROW, Q>(unit, quads, held));
+    }
+}
+
+/// # Safety
+/// As [`quad_of_each_row`].
+#[inline(always)]
+unsafe fn two_quads_of_each_row<T: Steps, const R: usize, const V: usize, const Q: usize>(
+    sums: &mut [[T::Unit; V]; R],
+    quads: *const i32,
+    weights: *const u8,
+) {
+    const { assert!(size_of::<T::Held>() <= 2 * QUAD) };
+    // SAFETY: the caller's contract, and `held` lies within the two quads.
+    unsafe {
+        let held = weights.add(Q * QUAD).cast::<T::Held>().read_unaligned();
+        each_row!(sums, |unit, ROW| T::two_quads::<ROW, Q>(
+            unit, quads, held, weights
+        ));
+    }
+}
+
+/// A chunk of each row, in the order and with the signs of the panel's.
+///
+/// # Safety
+/// As [`multiply`], and the chunk must exist.
+#[inline(always)]
+unsafe fn shuffle<const FOURS: usize, const R: usize>(
+    rows: [*const u8; R],
+    panel: *const u8,
+    chunk: usize,
+) -> [__m256i; R] {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let control = _mm256_loadu_si256(panel.add(chunk * CHUNK_BYTES).cast());
+        let negated = _mm256_cmpgt_epi8(control, _mm256_set1_epi8(NEGATED as i8 - 1));
+        let mut codes = [control; R];
+        unroll!(r < R => {
+            codes[r] = _mm256_shuffle_epi8(_mm256_loadu_si256(rows[r].add(chunk * CHUNK).cast()), control);
+            if FOURS > 0 {
+                codes[r] = _mm256_xor_si256(codes[r], negated);
+            }
+        });
+        codes
+    }
+}

@@ -1,0 +1,56 @@
+//! Dot-product instructions, which are chosen apart from the vector [`Level`]: a CPU may have
+//! 512-bit dot products, and yet lack what generic kernels need at that width.
+
+#![allow(unsafe_code)]
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use fearless_simd::prelude::*;
+
+use super::{Ints, Level};
+
+/// A vector level together with some dot-product instructions. Holding one proves that the CPU
+/// has both.
+pub(crate) trait Target: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
+    type S: Simd;
+    /// A unit of 32-bit lanes, in the registers that the dot products take. Any 64 bytes are one.
+    type Unit: Copy;
+    /// The units that the registers hold.
+    const UNITS: usize;
+
+    fn simd(self) -> Self::S;
+
+    fn level(self) -> Level;
+
+    /// Runs `f`, which must be `#[inline(always)]`, as a function with all of these instructions.
+    fn vectorize<R>(self, f: impl FnOnce() -> R) -> R;
+
+    /// A unit with `lane` in every lane.
+    fn splat(self, lane: i32) -> Self::Unit;
+
+    /// A unit of 32 i8, each widened to i16.
+    fn widen(self, weights: [i8; 32]) -> Self::Unit;
+
+    #[inline(always)]
+    fn unit(self, ints: Ints<Self::S>) -> Self::Unit {
+        const { assert!(size_of::<Self::Unit>() == size_of::<Ints<Self::S>>()) };
+        // SAFETY: any 64 bytes are a unit.
+        unsafe { std::mem::transmute_copy(&ints) }
+    }
+
+    #[inline(always)]
+    fn ints(self, unit: Self::Unit) -> Ints<Self::S> {
+        const { assert!(size_of::<Self::Unit>() == size_of::<Ints<Self::S>>()) };
+        // SAFETY: the vector is laid out as 16 i32, and `self` proves its token.
+        unsafe { std::mem::transmute_copy(&unit) }
+    }
+}
+
+/// An instruction that adds `DEPTH` products to each 32-bit lane, wrapping. At depth 2 it multiplies
+/// i16 by i16, and at depth 4 codes by i8.
+pub(crate) trait Dot<const DEPTH: usize>: Target {
+    /// What must be subtracted from each code first, modulo 256: 128 where codes are read as signed.
+    const OFFSET: u8 = 0;
+
+    fn add(self, sums: Self::Unit, activations: Self::Unit, weights: Self::Unit) -> Self::Unit;
+}
