@@ -1,7 +1,7 @@
 //! AMX: eight matrix registers of 16 rows by 64 bytes, and their product.
 //!
-//! Rust has no stable intrinsics for them. The compiler never allocates these registers, so they
-//! keep their contents from one `asm!` to the next.
+//! Rust has no stable intrinsics for them, and an `asm!` can only declare which it changes. The
+//! compiler never allocates these registers, so they keep their contents from one to the next.
 
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
@@ -9,6 +9,17 @@ use std::marker::PhantomData;
 use std::sync::LazyLock;
 
 use crate::arch::x86::avx512_vnni::IceLake;
+
+/// An `asm!` that changes every register.
+macro_rules! reset {
+    ($($arguments:tt)+) => {
+        asm!(
+            $($arguments)+,
+            out("tmm0") _, out("tmm1") _, out("tmm2") _, out("tmm3") _,
+            out("tmm4") _, out("tmm5") _, out("tmm6") _, out("tmm7") _,
+        )
+    };
+}
 
 /// The rows of a register.
 pub(super) const HEIGHT: usize = 16;
@@ -44,7 +55,7 @@ impl Permit {
         };
         // SAFETY: `self` proves the instruction, which reads these 64 bytes.
         unsafe {
-            asm!("ldtilecfg [{}]", in(reg) &SHAPES, options(readonly, nostack, preserves_flags))
+            reset!("ldtilecfg [{}]", in(reg) &SHAPES, options(readonly, nostack, preserves_flags))
         };
         Registers(PhantomData)
     }
@@ -97,11 +108,12 @@ pub(super) struct Extent {
 }
 
 macro_rules! load {
-    ($instruction:literal, $register:literal, $from:expr, $stride:expr) => {
+    ($instruction:literal, $register:tt, $from:expr, $stride:expr) => {
         asm!(
-            concat!($instruction, " tmm", $register, ", [{} + {}]"),
+            concat!($instruction, " ", $register, ", [{} + {}]"),
             in(reg) $from,
             in(reg) $stride,
+            out($register) _,
             options(readonly, nostack, preserves_flags),
         )
     };
@@ -110,7 +122,7 @@ macro_rules! load {
 macro_rules! store {
     ($register:literal, $to:expr, $stride:expr) => {
         asm!(
-            concat!("tilestored [{} + {}], tmm", $register),
+            concat!("tilestored [{} + {}], ", $register),
             in(reg) $to,
             in(reg) $stride,
             options(nostack, preserves_flags),
@@ -118,9 +130,14 @@ macro_rules! store {
     };
 }
 
-macro_rules! on_registers {
-    ($($instruction:literal),+) => {
-        asm!($($instruction),+, options(nomem, nostack, preserves_flags))
+/// Runs `$instruction` with `$register` as its first operand, which is all that it changes.
+macro_rules! update {
+    ($instruction:literal, $register:tt $(, $operand:literal)*) => {
+        asm!(
+            concat!($instruction, " ", $register $(, ", ", $operand)*),
+            out($register) _,
+            options(nomem, nostack, preserves_flags),
+        )
     };
 }
 
@@ -129,13 +146,11 @@ impl Registers {
     pub(super) fn clear(&self) {
         // SAFETY: the registers are configured, and ours.
         unsafe {
-            on_registers!(
-                "tilezero tmm0",
-                "tilezero tmm1",
-                "tilezero tmm2",
-                "tilezero tmm3"
-            )
-        };
+            update!("tilezero", "tmm0");
+            update!("tilezero", "tmm1");
+            update!("tilezero", "tmm2");
+            update!("tilezero", "tmm3");
+        }
     }
 
     /// Adds [`WIDTH`] products to each sum, wrapping. The weights are as `vpdpbusd` takes them: a
@@ -155,18 +170,18 @@ impl Registers {
     ) {
         // SAFETY: the caller's contract, and the registers are configured and ours.
         unsafe {
-            load!("tileloadd", 4, upper.0, upper.1);
-            load!("tileloaddt1", 6, weights, stride);
-            on_registers!("tdpbusd tmm0, tmm4, tmm6");
+            load!("tileloadd", "tmm4", upper.0, upper.1);
+            load!("tileloaddt1", "tmm6", weights, stride);
+            update!("tdpbusd", "tmm0", "tmm4", "tmm6");
             if wide {
-                load!("tileloaddt1", 7, weights.add(WIDTH), stride);
-                on_registers!("tdpbusd tmm1, tmm4, tmm7");
+                load!("tileloaddt1", "tmm7", weights.add(WIDTH), stride);
+                update!("tdpbusd", "tmm1", "tmm4", "tmm7");
             }
             if tall {
-                load!("tileloadd", 5, lower.0, lower.1);
-                on_registers!("tdpbusd tmm2, tmm5, tmm6");
+                load!("tileloadd", "tmm5", lower.0, lower.1);
+                update!("tdpbusd", "tmm2", "tmm5", "tmm6");
                 if wide {
-                    on_registers!("tdpbusd tmm3, tmm5, tmm7");
+                    update!("tdpbusd", "tmm3", "tmm5", "tmm7");
                 }
             }
         }
@@ -180,14 +195,14 @@ impl Registers {
     pub(super) unsafe fn store(&self, Extent { tall, wide }: Extent, to: *mut u8, stride: usize) {
         // SAFETY: the caller's contract, and the registers are configured and ours.
         unsafe {
-            store!(0, to, stride);
+            store!("tmm0", to, stride);
             if wide {
-                store!(1, to.add(WIDTH), stride);
+                store!("tmm1", to.add(WIDTH), stride);
             }
             if tall {
-                store!(2, to.add(HEIGHT * stride), stride);
+                store!("tmm2", to.add(HEIGHT * stride), stride);
                 if wide {
-                    store!(3, to.add(HEIGHT * stride + WIDTH), stride);
+                    store!("tmm3", to.add(HEIGHT * stride + WIDTH), stride);
                 }
             }
         }
@@ -198,6 +213,6 @@ impl Drop for Registers {
     /// Spares each later context switch 8 KiB, and lets the core sleep deeply.
     fn drop(&mut self) {
         // SAFETY: the registers are ours.
-        unsafe { on_registers!("tilerelease") };
+        unsafe { reset!("tilerelease", options(nomem, nostack, preserves_flags)) };
     }
 }
