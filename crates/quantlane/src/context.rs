@@ -100,7 +100,7 @@ impl Context<'_> {
         match self.threads {
             Some(pool) if workers > 1 => {
                 let shares = Shares::new(workers, tasks);
-                threads::run(pool, workers, &|index| worker(shares.tasks(index)));
+                threads::fork_join(pool, workers, &|index| worker(shares.tasks(index)));
             }
             _ => worker(Tasks::all(tasks)),
         }

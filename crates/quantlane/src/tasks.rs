@@ -1,4 +1,4 @@
-//! Deals one call's tasks out to its threads.
+//! Divides one call's tasks among its threads, with work stealing.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

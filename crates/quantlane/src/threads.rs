@@ -47,7 +47,7 @@ const MAX_QUEUED: usize = 256;
 
 /// What one calling thread shares with its helpers.
 #[derive(Default)]
-struct Crew {
+struct Team {
     /// Helpers hold the read lock while they work, so taking the write lock waits for them.
     job: RwLock<Option<&'static (dyn Fn() + Sync)>>,
     /// Counts the jobs posted, so that an idle helper can spin without touching the lock.
@@ -58,7 +58,7 @@ struct Crew {
     tickets: Mutex<Vec<Arc<u64>>>,
 }
 
-impl Crew {
+impl Team {
     /// A clone of the ticket of `pool`, unless too many of its helpers are waiting.
     fn ticket(&self, pool: &dyn Threads) -> Option<Arc<u64>> {
         // The hash covers the type too, since pools of no size share an address.
@@ -84,8 +84,8 @@ impl Crew {
     }
 }
 
-/// Withdraws the crew's job when dropped, by return or by panic.
-struct Posted<'a>(&'a Crew);
+/// Withdraws the team's job when dropped, by return or by panic.
+struct Posted<'a>(&'a Team);
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
@@ -94,31 +94,31 @@ impl Drop for Posted<'_> {
 }
 
 /// A helper's life.
-fn assist(crew: &Crew) {
-    crew.running.fetch_add(1, Relaxed);
+fn assist(team: &Team) {
+    team.running.fetch_add(1, Relaxed);
     loop {
-        let round = crew.round.load(Relaxed);
-        if let Ok(slot) = crew.job.read()
+        let round = team.round.load(Relaxed);
+        if let Ok(slot) = team.job.read()
             && let Some(job) = *slot
         {
             job();
         }
         let posted = |_| {
             std::hint::spin_loop();
-            crew.round.load(Relaxed) != round
+            team.round.load(Relaxed) != round
         };
         if !(0..SPINS).any(posted) {
             break;
         }
     }
-    crew.running.fetch_sub(1, Relaxed);
+    team.running.fetch_sub(1, Relaxed);
 }
 
 /// Runs `work` on this thread and on up to `workers - 1` of the pool's, and returns when every run
 /// that began has ended. Each run gets a number, from this thread's 0. A helper's panic resumes here.
-pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn(usize) + Sync)) {
-    thread_local!(static CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) });
-    let crew = CREW.try_with(Cell::take).ok().flatten().unwrap_or_default();
+pub(crate) fn fork_join(pool: &dyn Threads, workers: usize, work: &(dyn Fn(usize) + Sync)) {
+    thread_local!(static TEAM: Cell<Option<Arc<Team>>> = const { Cell::new(None) });
+    let team = TEAM.try_with(Cell::take).ok().flatten().unwrap_or_default();
 
     let joined = AtomicUsize::new(1);
     let failure = Mutex::new(None);
@@ -132,25 +132,25 @@ pub(crate) fn run(pool: &dyn Threads, workers: usize, work: &(dyn Fn(usize) + Sy
         }
     };
     {
-        let _posted = Posted(&crew);
+        let _posted = Posted(&team);
         // SAFETY: only the lifetime changes. Helpers use the reference under the read lock alone,
         // and `_posted` removes it under the write lock before `help` goes out of scope.
-        crew.set_job(Some(unsafe {
+        team.set_job(Some(unsafe {
             std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&help)
         }));
-        crew.round.fetch_add(1, Relaxed);
-        let wanted = (crew.running.load(Relaxed)..workers - 1).take(MAX_QUEUED);
-        for ticket in wanted.map_while(|_| crew.ticket(pool)) {
-            let crew = Arc::clone(&crew);
+        team.round.fetch_add(1, Relaxed);
+        let wanted = (team.running.load(Relaxed)..workers - 1).take(MAX_QUEUED);
+        for ticket in wanted.map_while(|_| team.ticket(pool)) {
+            let team = Arc::clone(&team);
             pool.spawn(Box::new(move || {
                 drop(ticket);
-                assist(&crew);
+                assist(&team);
             }));
         }
         work(0);
     }
-    // This fails only while the thread exits, when there is no next call to keep the crew for.
-    let _ = CREW.try_with(|slot| slot.set(Some(crew)));
+    // This fails only while the thread exits, when there is no next call to keep the team for.
+    let _ = TEAM.try_with(|slot| slot.set(Some(team)));
     if let Some(payload) = failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
         panic::resume_unwind(payload);
     }

@@ -27,7 +27,7 @@ pub(crate) trait Extension:
 impl<E: Extension> Target for AtBaseline<E> {
     type S = Baseline;
     type Unit = Ints<Baseline>;
-    const UNITS: usize = Native::REGISTERS / 4;
+    const REGISTER_UNITS: usize = Native::REGISTERS / 4;
 
     #[inline(always)]
     fn simd(self) -> Baseline {

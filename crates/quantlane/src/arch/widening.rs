@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use crate::arch::{Arch, Native};
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch, Sums, from_units, to_units};
 use crate::gemm::tile::Tile;
 use crate::simd::target::Dot;
 use crate::simd::{LANES, unroll};
@@ -16,15 +16,19 @@ pub(super) struct Widening<T>(pub(super) T);
 
 impl<T: Dot<2>> Tile for Widening<T> {
     const NAME: &str = "widening";
-    const STEP: usize = 2 * LANES;
-    const HEIGHT: usize = 2;
+    const K_STEP: usize = 2 * LANES;
+    const KR: usize = 2;
 }
 
 impl<T: Dot<2>> Microkernel for Widening<T> {
     type Target = T;
-    type Notes = ();
-    const ROWS: usize = if T::UNITS < 8 { T::UNITS - 2 } else { 6 };
-    const UNITS: usize = 1;
+    type Metadata = ();
+    const MR: usize = if T::REGISTER_UNITS < 8 {
+        T::REGISTER_UNITS - 2
+    } else {
+        6
+    };
+    const NR: usize = LANES;
 
     #[inline(always)]
     fn target(self) -> T {
@@ -36,7 +40,7 @@ impl<T: Dot<2>> Microkernel for Widening<T> {
         self,
         rows: [*const u8; R],
         panel: Panel<()>,
-        ahead: Ahead,
+        next: Prefetch,
         sums: Sums<Self, R, V>,
     ) -> Sums<Self, R, V> {
         let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[i8; 2 * LANES]>());
@@ -44,13 +48,13 @@ impl<T: Dot<2>> Microkernel for Widening<T> {
         // In memory, from where a broadcast needs no vector port.
         let mut pairs = MaybeUninit::<[[i32; LANES]; R]>::uninit();
         let pairs = std::hint::black_box(pairs.as_mut_ptr().cast::<[i32; LANES]>());
-        for step in 0..panel.depth / Self::STEP {
-            ahead.prefetch::<R>(8 * step);
-            ahead.prefetch::<R>(8 * step + 4);
+        for step in 0..panel.depth / Self::K_STEP {
+            next.prefetch::<R>(8 * step);
+            next.prefetch::<R>(8 * step + 4);
             // SAFETY: the panel and every row have this step, and `pairs` has room for each row's.
             unsafe {
                 unroll!(r < R => {
-                    let wide = Native::codes_to_i16(target.simd(), rows[r].add(step * Self::STEP).cast::<[u8; 32]>().read());
+                    let wide = Native::codes_to_i16(target.simd(), rows[r].add(step * Self::K_STEP).cast::<[u8; 32]>().read());
                     pairs.add(r).write(bytemuck::cast(wide.to_array()));
                 });
                 for pair in 0..LANES {

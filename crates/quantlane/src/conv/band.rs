@@ -1,4 +1,4 @@
-//! Lays out a block's windows so that each is one run of memory, which a tile reads in place.
+//! A partial im2col: each of a block's windows becomes one run of memory, which a tile reads in place.
 //!
 //! A band holds the input lines under one output row, column by column, with the padding filled in.
 //! A window is then `kernel width` neighbouring columns, and overlaps the next window just as it

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::window::Slide;
 use crate::gemm::Epilogue;
-use crate::input::Stack;
+use crate::input::NhwcImages;
 
-/// The convolution of a stack of images. The output has `rows`, one for each pixel of each image,
+/// The convolution of some images. The output has `rows`, one for each pixel of each image,
 /// and a column for each channel. A method writes all of them, and nothing else does meanwhile.
 pub(super) struct Job<'a> {
-    pub(super) stack: Stack<'a>,
+    pub(super) nhwc: NhwcImages<'a>,
     pub(super) slides: [Slide; 2],
     pub(super) epilogue: &'a Epilogue<'a>,
     pub(super) rows: Range<usize>,

@@ -169,14 +169,14 @@ impl Convolution {
         let mut images = Images::new(op, x)?;
         let fill = &mut |epilogue: &Epilogue| {
             let pixels = shape[2] * shape[3];
-            images.for_each(cx, |numbers, stack| {
+            images.for_each(cx, |numbers, nhwc| {
                 let job = Job {
-                    stack,
+                    nhwc,
                     slides,
                     epilogue,
                     rows: numbers.start * pixels..numbers.end * pixels,
                 };
-                // SAFETY: the job is as `Job` says, and the stacks run one after another.
+                // SAFETY: the job is as `Job` says, and the jobs run one after another.
                 with_method!(self, method => unsafe { method.run(cx, op, &job) })
             })
         };

@@ -9,7 +9,7 @@ use crate::buffer::{reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::{self, Matrix, RowSource, Staged};
-use crate::input::Stack;
+use crate::input::NhwcImages;
 use crate::simd::{BLOCK, LANES, dispatch};
 use crate::view::View;
 
@@ -108,7 +108,7 @@ impl Product {
     pub(super) unsafe fn run(&self, cx: &Context, op: &'static str, job: &Job) -> Result<()> {
         let windows = Windows {
             op,
-            stack: job.stack,
+            nhwc: job.nhwc,
             slides: job.slides,
             band: Band::new(job.slides),
             channels: self.bundled * self.inputs,
@@ -130,7 +130,7 @@ impl Product {
 /// One row for each output pixel, ordered `[kernel column][kernel line][channel of the bundle]`.
 struct Windows<'a> {
     op: &'static str,
-    stack: Stack<'a>,
+    nhwc: NhwcImages<'a>,
     slides: [Slide; 2],
     band: Band,
     /// The input channels of each bundle but the last.
@@ -152,17 +152,17 @@ unsafe impl RowSource for Windows<'_> {
         pitch: usize,
         staged: &mut Staged,
     ) -> Result<()> {
-        let (stack, first) = (self.stack, group * self.channels);
+        let (nhwc, first) = (self.nhwc, group * self.channels);
         if self.lie_in_image() {
-            let (rows, _) = staged.begin(self.op, stack.coding, 0)?;
+            let (rows, _) = staged.begin(self.op, nhwc.qparams, 0)?;
             if self.point_into_image(first, pixels.clone(), pitch, rows) {
                 return Ok(());
             }
         }
-        let (channels, mut strips) = (first..stack.channels.min(first + self.channels), Vec::new());
+        let (channels, mut strips) = (first..nhwc.channels.min(first + self.channels), Vec::new());
         let bytes = self.slides[0].kernel * channels.len();
         let columns = self.band.plan(pixels.clone(), &mut strips);
-        let (rows, room) = staged.begin(self.op, stack.coding, columns * bytes + pitch)?;
+        let (rows, room) = staged.begin(self.op, nhwc.qparams, columns * bytes + pitch)?;
         dispatch!(cx.level(), _simd => {
             for strip in &strips {
                 self.fill(strip, channels.clone(), room);
@@ -178,7 +178,7 @@ impl Windows<'_> {
     /// Whether each window already is one run of the image, as a 1x1 convolution's is.
     fn lie_in_image(&self) -> bool {
         let [vertical, horizontal] = self.slides;
-        let adjacent = horizontal.dilation == 1 && self.channels == self.stack.channels;
+        let adjacent = horizontal.dilation == 1 && self.channels == self.nhwc.channels;
         let one_run = vertical.kernel == 1 && (horizontal.kernel == 1 || adjacent);
         one_run && !vertical.meets_padding() && !horizontal.meets_padding()
     }
@@ -191,16 +191,16 @@ impl Windows<'_> {
         pitch: usize,
         rows: &mut Vec<*const u8>,
     ) -> bool {
-        let ([vertical, horizontal], stack) = (self.slides, self.stack);
+        let ([vertical, horizontal], nhwc) = (self.slides, self.nhwc);
         rows.reserve(pixels.len());
         segments(self.slides, pixels).all(|segment| {
-            let line = stack.offset(segment.image, segment.y * vertical.stride, 0) + channel;
-            let offset = |x: usize| line + x * horizontal.stride * stack.channels;
-            let fits = offset(segment.xs.end - 1) + pitch <= stack.codes.len();
+            let line = nhwc.offset(segment.image, segment.y * vertical.stride, 0) + channel;
+            let offset = |x: usize| line + x * horizontal.stride * nhwc.channels;
+            let fits = offset(segment.xs.end - 1) + pitch <= nhwc.codes.len();
             rows.extend(
                 segment
                     .xs
-                    .map(|x| stack.codes.as_ptr().wrapping_add(offset(x))),
+                    .map(|x| nhwc.codes.as_ptr().wrapping_add(offset(x))),
             );
             fits
         })
@@ -209,7 +209,7 @@ impl Windows<'_> {
     /// Writes a strip's columns to the band.
     #[inline(always)]
     fn fill(&self, strip: &Strip, channels: Range<usize>, band: &mut [u8]) {
-        let ([vertical, horizontal], stack) = (self.slides, self.stack);
+        let ([vertical, horizontal], nhwc) = (self.slides, self.nhwc);
         let (
             Strip {
                 columns, inside, ..
@@ -219,7 +219,7 @@ impl Windows<'_> {
         let line = |tap| vertical.pixel(strip.y, tap);
         let mut pad = |columns: Range<usize>| {
             if !columns.is_empty() {
-                band[columns.start * bytes..columns.end * bytes].fill(stack.coding.zero as u8);
+                band[columns.start * bytes..columns.end * bytes].fill(nhwc.qparams.zero as u8);
             }
         };
         if line(0).and(line(vertical.kernel - 1)).is_some() {
@@ -230,9 +230,9 @@ impl Windows<'_> {
         }
         for tap in (0..vertical.kernel).filter(|_| !inside.is_empty()) {
             if let Some(y) = line(tap) {
-                let from = &stack.codes[stack.offset(strip.image, y, strip.x) + channels.start..];
+                let from = &nhwc.codes[nhwc.offset(strip.image, y, strip.x) + channels.start..];
                 let to = &mut band[inside.start * bytes + tap * channels.len()..];
-                let step = horizontal.dilation.saturating_mul(stack.channels);
+                let step = horizontal.dilation.saturating_mul(nhwc.channels);
                 let mut len = channels.len();
                 // RGB moves as one piece, where the next line will overwrite the extra byte.
                 if len == 3 && tap + 1 < vertical.kernel && line(tap + 1).is_some() {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::epilogue::{Columns, Epilogue, Outlet, Stages};
+use super::epilogue::{Columns, Epilogue, OutputBlock, Stages};
 use super::matrix::Matrix;
 use super::rows::{MatrixRows, RowSource, Staged};
 use super::split::{Split, workers_for};
@@ -66,7 +66,7 @@ pub(crate) unsafe fn multiply(
         cx,
         &[rows.len().max(4), first.pitch(), columns, groups.len()],
     );
-    let most = first.block_rows(source.row_bytes());
+    let most = first.mc(source.row_bytes());
     let counts = groups.iter().map(|group| group.packed.panels().len());
     let per_group = counts.max().unwrap_or(0);
     let split = Split::new(
@@ -74,7 +74,7 @@ pub(crate) unsafe fn multiply(
         rows.len(),
         groups.len() * per_group,
         most,
-        first.tile_rows(),
+        first.mr(),
     );
 
     cx.try_share(workers, split.tasks(), &|tasks| {
@@ -122,17 +122,17 @@ unsafe fn multiply_block(
     epilogue: &Epilogue,
     (row, column): (usize, usize),
 ) {
-    let block = Outlet::new(epilogue, row, staged.codings());
+    let block = OutputBlock::new(epilogue, row, staged.row_qparams());
     let all = matrix.packed.panels().iter().enumerate();
-    let mut aimed = all.take(panels.end).skip(panels.start).map(|(panel, own)| {
-        let mut outlet = block.clone();
-        outlet.aim(Columns {
+    let mut outputs = all.take(panels.end).skip(panels.start).map(|(panel, own)| {
+        let mut output = block.clone();
+        output.set_columns(Columns {
             range: column + own.start..column + own.end,
             sums: &matrix.sums[own.start..],
             zeros: (matrix.zeros.as_ref()).map(|zeros| (&zeros[own.start..], staged.sums())),
         });
-        (panel, outlet)
+        (panel, output)
     });
     // SAFETY: the caller's contract.
-    unsafe { matrix.packed.run(staged.rows(), scratch, &mut aimed) };
+    unsafe { matrix.packed.run(staged.rows(), scratch, &mut outputs) };
 }

@@ -4,29 +4,29 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
-use super::epilogue::Outlet;
-use super::epilogue::route::{GENERAL, Route, by_route};
-use super::microkernel::{Ahead, Microkernel, Panel};
+use super::epilogue::OutputBlock;
+use super::epilogue::fusion::{Fusion, GENERAL, by_fusion};
+use super::microkernel::{Microkernel, Panel, Prefetch};
 use crate::simd::target::Target;
 use crate::simd::{Ints, LANES, unroll};
 
-/// Multiplies `rows` by `panel`, into the outlet's rows and columns.
+/// Multiplies `rows` by `panel`, into the output's rows and columns.
 ///
 /// # Safety
-/// As [`Microkernel::multiply`], for a panel as wide as the outlet's columns, and as
-/// [`Outlet::finish`] for all these rows.
+/// As [`Microkernel::multiply`], for a panel as wide as the output's columns, and as
+/// [`OutputBlock::finish`] for all these rows.
 pub(crate) unsafe fn run<M: Microkernel>(
     kernel: M,
     rows: &[*const u8],
-    panel: Panel<M::Notes>,
-    outlet: &Outlet,
+    panel: Panel<M::Metadata>,
+    output: &OutputBlock,
 ) {
     // SAFETY: the caller's contract.
     unsafe {
-        match outlet.units() {
-            4 if const { M::UNITS >= 4 } => run_units::<M, 4>(kernel, rows, &panel, outlet),
-            2 if const { M::UNITS >= 2 } => run_units::<M, 2>(kernel, rows, &panel, outlet),
-            1 => run_units::<M, 1>(kernel, rows, &panel, outlet),
+        match output.units() {
+            4 if const { M::NR >= 4 * LANES } => run_units::<M, 4>(kernel, rows, &panel, output),
+            2 if const { M::NR >= 2 * LANES } => run_units::<M, 2>(kernel, rows, &panel, output),
+            1 => run_units::<M, 1>(kernel, rows, &panel, output),
             units => unreachable!("no panel has {units} units"),
         }
     }
@@ -40,18 +40,18 @@ pub(crate) unsafe fn run<M: Microkernel>(
 unsafe fn run_units<M: Microkernel, const V: usize>(
     kernel: M,
     rows: &[*const u8],
-    panel: &Panel<M::Notes>,
-    outlet: &Outlet,
+    panel: &Panel<M::Metadata>,
+    output: &OutputBlock,
 ) {
-    let passes = rows.len().div_ceil(M::ROWS);
-    let mut ahead = Ahead {
+    let passes = rows.len().div_ceil(M::MR);
+    let mut next = Prefetch {
         start: panel.bytes.as_ptr_range().end,
         pace: (4 * V * LANES).div_ceil(passes).min(V * LANES),
     };
     let mut done = 0;
     macro_rules! heights {
         ($($height:literal)+) => {$(
-            if const { M::ROWS >= $height } {
+            if const { M::MR >= $height } {
                 let mut count = (rows.len() - done) / $height;
                 // Two fours keep the multipliers busier than a six and a two.
                 if $height == 6 && (rows.len() - done) % 6 == 2 {
@@ -59,9 +59,9 @@ unsafe fn run_units<M: Microkernel, const V: usize>(
                 }
                 if count > 0 {
                     let part = &rows[done..][..count * $height];
-                    let pass = Pass { kernel, rows: part, first: done, panel, outlet };
+                    let pass = Pass { kernel, rows: part, first: done, panel, output };
                     // SAFETY: the caller's contract.
-                    unsafe { pass.run::<$height, V>(&mut ahead) };
+                    unsafe { pass.run::<$height, V>(&mut next) };
                     done += part.len();
                 }
             }
@@ -71,60 +71,63 @@ unsafe fn run_units<M: Microkernel, const V: usize>(
     debug_assert_eq!(done, rows.len());
 }
 
-/// The rows that tiles of one height cover, from `first` of the outlet's on.
+/// The rows that tiles of one height cover, from `first` of the output's on.
 struct Pass<'a, M: Microkernel> {
     kernel: M,
     rows: &'a [*const u8],
     first: usize,
-    panel: &'a Panel<'a, M::Notes>,
-    outlet: &'a Outlet<'a>,
+    panel: &'a Panel<'a, M::Metadata>,
+    output: &'a OutputBlock<'a>,
 }
 
 impl<M: Microkernel> Pass<'_, M> {
     /// Whether the epilogue's registers can hold the sums. Cascade Lake's are half as wide as those
     /// of its products, and with only four units the epilogue itself would not fit beside them.
-    const FITS: bool = M::Target::UNITS > 4
-        && M::ROWS * M::UNITS * LANES < 32 * <<M::Target as Target>::S as Simd>::f32s::LEN;
+    const FITS: bool = M::Target::REGISTER_UNITS > 4
+        && M::MR * M::NR < 32 * <<M::Target as Target>::S as Simd>::f32s::LEN;
 
-    /// The tallest tile, which does nearly all the work, is compiled for each route. The others
+    /// The tallest tile, which does nearly all the work, is compiled for each fusion. The others
     /// hand their sums over in memory.
     ///
     /// # Safety
     /// As [`run`].
-    unsafe fn run<const R: usize, const V: usize>(&self, ahead: &mut Ahead) {
+    unsafe fn run<const R: usize, const V: usize>(&self, next: &mut Prefetch) {
         // SAFETY: the caller's contract.
         unsafe {
-            if const { R == M::ROWS && Self::FITS } {
-                by_route!(self.outlet.route(), ROUTE => self.tiles::<R, V, ROUTE>(ahead), self.tiles::<R, V, GENERAL>(ahead));
+            if const { R == M::MR && Self::FITS } {
+                by_fusion!(self.output.fusion(), FUSION => self.tiles::<R, V, FUSION>(next), self.tiles::<R, V, GENERAL>(next));
             } else {
-                self.tiles::<R, V, GENERAL>(ahead);
+                self.tiles::<R, V, GENERAL>(next);
             }
         }
     }
 
     /// # Safety
     /// As [`run`].
-    unsafe fn tiles<const R: usize, const V: usize, const ROUTE: Route>(&self, ahead: &mut Ahead) {
+    unsafe fn tiles<const R: usize, const V: usize, const FUSION: Fusion>(
+        &self,
+        next: &mut Prefetch,
+    ) {
         let Self {
             kernel,
             rows,
             first,
             panel,
-            outlet,
+            output,
         } = *self;
         let target = kernel.target();
-        *ahead = target.vectorize(
+        *next = target.vectorize(
             #[inline(always)]
             || {
-                let (simd, panel, mut ahead) = (target.simd(), Panel { ..*panel }, *ahead);
-                let start = outlet.start(simd, M::OFFSET);
+                let (simd, panel, mut next) = (target.simd(), Panel { ..*panel }, *next);
+                let start = output.compensation(simd, M::OFFSET);
                 // With nothing aligned on the stack, the compiler would put the epilogue's
                 // constants across cache lines.
                 std::hint::black_box(&mut MaybeUninit::<Ints<<M::Target as Target>::S>>::uninit());
-                let stages = if const { ROUTE == GENERAL } {
+                let stages = if const { FUSION == GENERAL } {
                     None
                 } else {
-                    Some(outlet.stages::<_, V, ROUTE>(simd))
+                    Some(output.stages::<_, V, FUSION>(simd))
                 };
                 for (tile, rows) in rows.as_chunks::<R>().0.iter().enumerate() {
                     let row = first + tile * R;
@@ -136,11 +139,11 @@ impl<M: Microkernel> Pass<'_, M> {
                         let sums = kernel.multiply::<R, V>(
                             *rows,
                             Panel { ..panel },
-                            ahead,
+                            next,
                             start.rows(row),
                         );
-                        if const { ROUTE == GENERAL } {
-                            outlet.finish(
+                        if const { FUSION == GENERAL } {
+                            output.finish(
                                 simd,
                                 &std::array::from_fn::<_, R, _>(|r| row + r),
                                 &sums,
@@ -149,9 +152,9 @@ impl<M: Microkernel> Pass<'_, M> {
                             stages.finish(row, sums);
                         }
                     }
-                    ahead.start = ahead.start.wrapping_add(panel.depth / 4 * ahead.pace);
+                    next.start = next.start.wrapping_add(panel.depth / 4 * next.pace);
                 }
-                ahead
+                next
             },
         );
     }

@@ -16,11 +16,11 @@ pub(crate) trait Microkernel:
 {
     type Target: Target;
     /// What it needs to know of a panel, beside its bytes.
-    type Notes: Default + Send + Sync + UnwindSafe + RefUnwindSafe;
+    type Metadata: Default + Send + Sync + UnwindSafe + RefUnwindSafe;
     /// The most rows at once: 1, 2, 4 or 6.
-    const ROWS: usize;
-    /// The most units of columns at once: 1, 2 or 4.
-    const UNITS: usize;
+    const MR: usize;
+    /// The most columns at once: 1, 2 or 4 units.
+    const NR: usize;
     /// What it subtracts from every code, for instructions that need them signed.
     const OFFSET: u8 = 0;
 
@@ -34,31 +34,31 @@ pub(crate) trait Microkernel:
     unsafe fn multiply<const R: usize, const V: usize>(
         self,
         rows: [*const u8; R],
-        panel: Panel<Self::Notes>,
-        ahead: Ahead,
+        panel: Panel<Self::Metadata>,
+        next: Prefetch,
         sums: Sums<Self, R, V>,
     ) -> Sums<Self, R, V>;
 }
 
 /// The packed weights of some columns.
-pub(crate) struct Panel<'a, Notes> {
+pub(crate) struct Panel<'a, Metadata> {
     pub(crate) bytes: &'a [u8],
     /// The padded length of a row, in bytes.
     pub(crate) depth: usize,
     #[allow(dead_code, reason = "not every architecture has a tile that needs any")]
-    pub(crate) notes: &'a Notes,
+    pub(crate) metadata: &'a Metadata,
 }
 
 /// One pass's part of the next panel, to prefetch while this one is multiplied. Spread over all the
 /// passes, weights come from memory at no cost.
 #[derive(Clone, Copy)]
-pub(crate) struct Ahead {
+pub(crate) struct Prefetch {
     pub(super) start: *const u8,
     /// The bytes to move on for each four bytes of the rows.
     pub(super) pace: usize,
 }
 
-impl Ahead {
+impl Prefetch {
     /// A tile of `R` rows calls this at least once for each line that the pace covers. One row
     /// reads as fast as memory gives, and so has no time to spare.
     #[inline(always)]
@@ -71,13 +71,10 @@ impl Ahead {
 
 /// The widths of the panels that cover `columns`, as ranges. A ragged edge gets narrower panels, so
 /// that no whole unit is wasted.
-pub(crate) fn panels(
-    columns: usize,
-    most_units: usize,
-) -> impl Iterator<Item = std::ops::Range<usize>> {
+pub(crate) fn panels(columns: usize, nr: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
     let mut done = 0;
     std::iter::from_fn(move || {
-        let units = (columns - done).div_ceil(LANES).min(most_units);
+        let units = (columns - done).min(nr).div_ceil(LANES);
         let start = done;
         done = columns.min(done + (LANES << units.checked_ilog2()?));
         Some(start..done)

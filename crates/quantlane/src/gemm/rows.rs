@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::epilogue::Codings;
+use super::epilogue::RowQParams;
 use crate::buffer::Buffer;
 use crate::context::Context;
 use crate::convert;
 use crate::error::Result;
-use crate::input::{Activations, Coding, Input, Rotation, quantize_rows, rows_together};
+use crate::input::{Activations, Input, RawQParams, Rotation, quantize_rows, rows_together};
 use crate::layout::{Layout, RowMap};
 use crate::quantized::Granularity;
 use crate::simd::BLOCK;
@@ -37,9 +37,10 @@ pub(crate) unsafe trait RowSource: Sync {
 /// One thread's block of rows, which lie in their source or in its own room.
 #[derive(Default)]
 pub(crate) struct Staged {
+    /// The indirection buffer.
     rows: Vec<*const u8>,
     /// One for all the rows, or one each.
-    codings: Vec<Coding>,
+    row_qparams: Vec<RawQParams>,
     sums: Vec<i32>,
     room: Buffer<u8>,
     floats: Buffer<f32>,
@@ -47,17 +48,17 @@ pub(crate) struct Staged {
 }
 
 impl Staged {
-    /// Starts a block with one coding. Gives its empty list of rows, and room for `bytes` and a
-    /// [`BLOCK`] more.
+    /// Starts a block whose rows share `qparams`. Gives its empty list of rows, and room for `bytes`
+    /// and a [`BLOCK`] more.
     pub(crate) fn begin(
         &mut self,
         op: &'static str,
-        coding: Coding,
+        qparams: RawQParams,
         bytes: usize,
     ) -> Result<(&mut Vec<*const u8>, &mut [u8])> {
         self.rows.clear();
-        self.codings.clear();
-        self.codings.push(coding);
+        self.row_qparams.clear();
+        self.row_qparams.push(qparams);
         if bytes > 0 {
             self.room.grow(op, bytes.saturating_add(BLOCK))?;
         }
@@ -68,10 +69,10 @@ impl Staged {
         &self.rows
     }
 
-    pub(crate) fn codings(&self) -> Codings<'_> {
-        match self.codings[..] {
-            [coding] => Codings::Same(coding),
-            _ => Codings::ByRow(&self.codings),
+    pub(crate) fn row_qparams(&self) -> RowQParams<'_> {
+        match self.row_qparams[..] {
+            [qparams] => RowQParams::Same(qparams),
+            _ => RowQParams::ByRow(&self.row_qparams),
         }
     }
 
@@ -86,7 +87,7 @@ impl Staged {
             // SAFETY: the caller's contract.
             let codes = unsafe { std::slice::from_raw_parts(codes, depth) };
             let sum: i32 = codes.iter().map(|&code| i32::from(code)).sum();
-            sum - self.codings().get(row).zero * depth as i32
+            sum - self.row_qparams().get(row).zero * depth as i32
         }));
         self.sums = sums;
     }
@@ -153,8 +154,10 @@ impl<'a> MatrixRows<'a> {
                     strided::copy(cx, op, View::at(data, from)?.source(), &mut to)?;
                     values = (&staged.floats, 0, self.depth as isize);
                 }
-                staged.codings.resize(first + from.shape[0], Coding::NAN);
-                let codings = &mut staged.codings[first..];
+                staged
+                    .row_qparams
+                    .resize(first + from.shape[0], RawQParams::NAN);
+                let row_qparams = &mut staged.row_qparams[first..];
                 let rows = rows_together(self.depth).min(from.shape[0]);
                 let room = self.rotation.map_or(0, Rotation::padded_depth) * rows;
                 staged.rotated.grow(op, room)?;
@@ -165,7 +168,7 @@ impl<'a> MatrixRows<'a> {
                     self.depth,
                     rotation,
                     (codes, pitch),
-                    codings,
+                    row_qparams,
                 );
                 Ok(())
             }
@@ -187,14 +190,14 @@ unsafe impl RowSource for MatrixRows<'_> {
         pitch: usize,
         staged: &mut Staged,
     ) -> Result<()> {
-        let coding = match self.input {
-            Input::Codes(_, coding) => coding,
+        let qparams = match self.input {
+            Input::Codes(_, qparams) => qparams,
             Input::Static(_, params) => params.into(),
-            Input::Dynamic(_) => Coding::NAN,
+            Input::Dynamic(_) => RawQParams::NAN,
         };
         if let (Input::Codes(codes, _), 1) = (self.input, self.step) {
             // A tile may read past a row, but not past the buffer.
-            let (list, _) = staged.begin(self.op, coding, 0)?;
+            let (list, _) = staged.begin(self.op, qparams, 0)?;
             let lying = |row| codes.get(self.rows.offset(row)..)?.get(..pitch);
             list.reserve(rows.len());
             list.extend(rows.clone().map_while(lying).map(<[u8]>::as_ptr));
@@ -202,7 +205,7 @@ unsafe impl RowSource for MatrixRows<'_> {
                 return Ok(());
             }
         }
-        staged.begin(self.op, coding, rows.len() * pitch)?;
+        staged.begin(self.op, qparams, rows.len() * pitch)?;
         let mut done = 0;
         while done < rows.len() && self.depth > 0 {
             let (even, stride) = self.rows.even_run(rows.start + done);

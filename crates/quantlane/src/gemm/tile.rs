@@ -10,7 +10,7 @@ use crate::arch::Scratch;
 use crate::buffer::{Buffer, reserved, zeroed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::gemm::epilogue::Outlet;
+use crate::gemm::epilogue::OutputBlock;
 use crate::gemm::macrokernel;
 use crate::gemm::microkernel::{self, Microkernel, Panel};
 use crate::simd::{LANES, dispatch};
@@ -24,12 +24,13 @@ const BLOCK_BYTES: usize = 192 << 10;
 const BLOCK_ROWS: Range<usize> = 24..384;
 
 /// A microkernel for a matrix product, with its format. Unless it says otherwise, a panel is
-/// `[depth / HEIGHT][column][HEIGHT]`.
+/// `[depth / KR][column][KR]`.
 pub(crate) trait Tile: Microkernel {
     const NAME: &str;
     /// Rows are read, and the depth is padded with zero weights, in multiples of this.
-    const STEP: usize;
-    const HEIGHT: usize;
+    const K_STEP: usize;
+    /// The weights of one column that lie side by side.
+    const KR: usize;
 
     /// The bytes of a panel, for each unit of its columns.
     fn unit_bytes(depth: usize) -> usize {
@@ -37,42 +38,42 @@ pub(crate) trait Tile: Microkernel {
     }
 
     /// Packs `plain`, which is `[depth][width]` and padded on both axes.
-    fn pack(cx: &Context, plain: &[i8], width: usize, packed: &mut [u8]) -> Result<Self::Notes> {
-        // With a height of 4 this is `interleave_4x4`, and runs on its kernel.
-        let shape = [plain.len() / width / Self::HEIGHT, width, Self::HEIGHT];
-        let strides = [Self::HEIGHT * width, 1, width].map(|stride| stride as isize);
+    fn pack(cx: &Context, plain: &[i8], width: usize, packed: &mut [u8]) -> Result<Self::Metadata> {
+        // With a `KR` of 4 this is `interleave_4x4`, and runs on its kernel.
+        let shape = [plain.len() / width / Self::KR, width, Self::KR];
+        let strides = [Self::KR * width, 1, width].map(|stride| stride as isize);
         let from = View::strided(plain, 0, &shape, &strides)?;
         let mut to = ViewMut::<i8>::new(bytemuck::cast_slice_mut(packed), &shape)?;
         strided::copy(cx, "pack", from.source(), &mut to)?;
-        Ok(Self::Notes::default())
+        Ok(Self::Metadata::default())
     }
 
     /// The inverse of [`pack`](Self::pack).
-    fn unpack(panel: Panel<Self::Notes>, width: usize, plain: &mut [i8]) {
-        let rows = plain.chunks_mut(Self::HEIGHT * width);
-        for (rows, packed) in rows.zip(panel.bytes.chunks(Self::HEIGHT * width)) {
+    fn unpack(panel: Panel<Self::Metadata>, width: usize, plain: &mut [i8]) {
+        let rows = plain.chunks_mut(Self::KR * width);
+        for (rows, packed) in rows.zip(panel.bytes.chunks(Self::KR * width)) {
             for (i, &weight) in packed.iter().enumerate() {
-                rows[i % Self::HEIGHT * width + i / Self::HEIGHT] = weight as i8;
+                rows[i % Self::KR * width + i / Self::KR] = weight as i8;
             }
         }
     }
 
-    /// The memory that `notes` own.
-    fn notes_bytes(_notes: &Self::Notes) -> usize {
+    /// The memory that `metadata` owns.
+    fn metadata_bytes(_metadata: &Self::Metadata) -> usize {
         0
     }
 
     /// Adds the names of the paths that a panel takes within the tile.
-    fn describe(_notes: &Self::Notes, _names: &mut Vec<&'static str>) {}
+    fn describe(_metadata: &Self::Metadata, _names: &mut Vec<&'static str>) {}
 }
 
 /// A matrix that is packed for some tile.
 pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// The rows that the tile takes at once.
-    fn tile_rows(&self) -> usize;
+    fn mr(&self) -> usize;
 
     /// About the most rows for a block, if staging one takes `row_bytes`.
-    fn block_rows(&self, row_bytes: usize) -> usize {
+    fn mc(&self, row_bytes: usize) -> usize {
         (BLOCK_BYTES / row_bytes.max(1)).clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)
     }
 
@@ -95,17 +96,17 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
         Ok(())
     }
 
-    /// Multiplies the rows by each numbered panel, into its outlet.
+    /// Multiplies the rows by each numbered panel, into its output.
     ///
     /// # Safety
     /// Each row must have a pitch of readable bytes, and [`arrange`](Self::arrange) must have seen
-    /// them with this scratch. An outlet must be aimed at as many columns as its panel has, and be as
-    /// [`Outlet::finish`] needs for all the rows.
+    /// them with this scratch. An output block must have as many columns as its panel has, and be as
+    /// [`OutputBlock::finish`] needs for all the rows.
     unsafe fn run(
         &self,
         rows: &[*const u8],
         scratch: &Scratch,
-        panels: &mut dyn Iterator<Item = (usize, Outlet)>,
+        panels: &mut dyn Iterator<Item = (usize, OutputBlock)>,
     );
 
     /// Writes the weights to `weights`, as `[columns][depth]`.
@@ -131,7 +132,7 @@ pub(crate) struct Packing<'a> {
 impl Packing<'_> {
     /// Packs for `tile`.
     pub(crate) fn boxed<T: Tile>(&mut self, tile: T) -> Result<Box<dyn Packed>> {
-        Ok(Box::new(Panels::new(self, tile, T::STEP)?))
+        Ok(Box::new(Panels::new(self, tile, T::K_STEP)?))
     }
 }
 
@@ -140,7 +141,7 @@ pub(crate) struct Panels<T: Tile> {
     pitch: usize,
     columns: Vec<Range<usize>>,
     bytes: Buffer<u8>,
-    pub(crate) notes: Vec<T::Notes>,
+    pub(crate) metadata: Vec<T::Metadata>,
 }
 
 impl<T: Tile> Panels<T> {
@@ -150,17 +151,17 @@ impl<T: Tile> Panels<T> {
         let ((data, layout), depth, count) = (b.parts(), b.shape()[0], b.shape()[1]);
         let (pitch, units) = (depth.next_multiple_of(step), count.div_ceil(LANES));
         let mut bytes = Buffer::try_new(op, &[units, T::unit_bytes(pitch)])?;
-        let mut columns = reserved(op, units / T::UNITS + 2)?;
-        columns.extend(microkernel::panels(count, T::UNITS));
-        let mut notes = reserved(op, columns.len())?;
-        notes.resize_with(columns.len(), T::Notes::default);
+        let mut columns = reserved(op, count / T::NR + 2)?;
+        columns.extend(microkernel::panels(count, T::NR));
+        let mut metadata = reserved(op, columns.len())?;
+        metadata.resize_with(columns.len(), T::Metadata::default);
 
         let (mut parts, mut rest) = (reserved(op, columns.len())?, (&mut bytes[..], sums));
-        for (range, notes) in columns.iter().zip(&mut notes).filter(|_| depth > 0) {
+        for (range, metadata) in columns.iter().zip(&mut metadata).filter(|_| depth > 0) {
             let units = range.len().div_ceil(LANES);
             let (packed, bytes) = rest.0.split_at_mut(units * T::unit_bytes(pitch));
             let (own, sums) = rest.1.split_at_mut(units * LANES);
-            parts.push((range, packed, own, notes));
+            parts.push((range, packed, own, metadata));
             rest = (bytes, sums);
         }
         let (workers, alone) = (
@@ -168,13 +169,13 @@ impl<T: Tile> Panels<T> {
             cx.alone(),
         );
         cx.try_share_chunks(workers, &mut parts, 1, |_, part| {
-            let (range, packed, sums, notes) = &mut part[0];
+            let (range, packed, sums, metadata) = &mut part[0];
             let (part, width) = (layout.narrow(1, range.start, range.len()), sums.len());
             let mut plain = Buffer::<i8>::try_new(op, &[pitch, width])?;
             let mut to = ViewMut::strided(&mut plain, 0, &part.shape, &[width as isize, 1])?;
             strided::copy(&alone, op, View::at(data, &part)?.source(), &mut to)?;
             dispatch!(alone.level(), _simd => add_up(&plain, sums));
-            **notes = T::pack(&alone, &plain, width, packed)?;
+            **metadata = T::pack(&alone, &plain, width, packed)?;
             Ok(())
         })?;
         Ok(Self {
@@ -182,16 +183,16 @@ impl<T: Tile> Panels<T> {
             pitch,
             columns,
             bytes,
-            notes,
+            metadata,
         })
     }
 
-    pub(crate) fn panel(&self, index: usize) -> Panel<'_, T::Notes> {
+    pub(crate) fn panel(&self, index: usize) -> Panel<'_, T::Metadata> {
         let (columns, unit) = (&self.columns[index], T::unit_bytes(self.pitch));
         Panel {
             bytes: &self.bytes[columns.start / LANES * unit..columns.end.div_ceil(LANES) * unit],
             depth: self.pitch,
-            notes: &self.notes[index],
+            metadata: &self.metadata[index],
         }
     }
 }
@@ -216,8 +217,8 @@ fn add_up(plain: &[i8], sums: &mut [i32]) {
 }
 
 impl<T: Tile> Packed for Panels<T> {
-    fn tile_rows(&self) -> usize {
-        T::ROWS
+    fn mr(&self) -> usize {
+        T::MR
     }
 
     fn pitch(&self) -> usize {
@@ -232,16 +233,16 @@ impl<T: Tile> Packed for Panels<T> {
         &self,
         rows: &[*const u8],
         _: &Scratch,
-        panels: &mut dyn Iterator<Item = (usize, Outlet)>,
+        panels: &mut dyn Iterator<Item = (usize, OutputBlock)>,
     ) {
-        for (panel, outlet) in panels {
+        for (panel, output) in panels {
             // SAFETY: the caller's contract, and this tile packed the panel.
-            unsafe { macrokernel::run(self.tile, rows, self.panel(panel), &outlet) }
+            unsafe { macrokernel::run(self.tile, rows, self.panel(panel), &output) }
         }
     }
 
     fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()> {
-        let mut plain = zeroed(op, self.pitch * T::UNITS * LANES)?;
+        let mut plain = zeroed(op, self.pitch * T::NR)?;
         for (index, columns) in self.columns.iter().enumerate() {
             let width = columns.len().next_multiple_of(LANES);
             let plain = &mut plain[..self.pitch * width];
@@ -257,14 +258,14 @@ impl<T: Tile> Packed for Panels<T> {
     }
 
     fn bytes(&self) -> usize {
-        let owned: usize = self.notes.iter().map(T::notes_bytes).sum();
-        self.bytes.len() + size_of_val(&self.columns[..]) + size_of_val(&self.notes[..]) + owned
+        let owned: usize = self.metadata.iter().map(T::metadata_bytes).sum();
+        self.bytes.len() + size_of_val(&self.columns[..]) + size_of_val(&self.metadata[..]) + owned
     }
 
     fn describe(&self, names: &mut Vec<&'static str>) {
         names.push(T::NAME);
-        self.notes
+        self.metadata
             .iter()
-            .for_each(|notes| T::describe(notes, names));
+            .for_each(|metadata| T::describe(metadata, names));
     }
 }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
-use super::{Coding, Rotation};
+use super::{RawQParams, Rotation};
 use crate::quantized::QParams;
 use crate::simd::{
     BLOCK, Byte, Divisor, Floats, Ints, LANES, Level, dispatch, four, load, partial, round_to_i32,
@@ -68,7 +68,7 @@ impl Extent {
 
 /// How many rows of `depth` floats are quantized together.
 ///
-/// A row's coding takes a long chain of scalar steps. Those of a few rows overlap, and the rows are
+/// A row's parameters take a long chain of scalar steps. Those of a few rows overlap, and the rows are
 /// still in the L1 cache for their second pass.
 pub(crate) fn rows_together(depth: usize) -> usize {
     (4096 / depth).clamp(1, 8)
@@ -84,55 +84,55 @@ pub(crate) fn quantize_rows(
     depth: usize,
     mut rotation: Option<(&Rotation, &mut [f32])>,
     (codes, pitch): (&mut [u8], usize),
-    codings: &mut [Coding],
+    row_qparams: &mut [RawQParams],
 ) {
     let together = rows_together(depth);
     let row = |first: usize, step: isize, i: usize| first.wrapping_add_signed(i as isize * step);
     dispatch!(level, simd => {
-        for (group, codings) in codings.chunks_mut(together).enumerate() {
+        for (group, row_qparams) in row_qparams.chunks_mut(together).enumerate() {
             let codes = &mut codes[group * together * pitch..];
             let (mut values, mut first, mut step) = (values, row(first, step, group * together), step);
             if let Some((rotation, room)) = &mut rotation {
                 let padded = rotation.padded_depth();
-                for i in 0..codings.len() {
+                for i in 0..row_qparams.len() {
                     let row = &values[row(first, step, i)..][..depth];
                     rotation.apply(level, row, &mut room[i * padded..]);
                 }
                 (values, first, step) = (room, 0, padded as isize);
             }
             let row = |i: usize| &values[row(first, step, i)..][..depth];
-            for (i, coding) in codings.iter_mut().enumerate() {
-                *coding = Extent::of(simd, row(i)).params().map_or(Coding::NAN, Coding::from);
+            for (i, qparams) in row_qparams.iter_mut().enumerate() {
+                *qparams = Extent::of(simd, row(i)).params().map_or(RawQParams::NAN, RawQParams::from);
             }
-            for (i, &coding) in codings.iter().enumerate() {
-                quantize(simd, row(i), coding, &mut codes[i * pitch..]);
+            for (i, &qparams) in row_qparams.iter().enumerate() {
+                quantize(simd, row(i), qparams, &mut codes[i * pitch..]);
             }
         }
     });
 }
 
-/// Writes whole blocks of codes, for `values` that `coding` spans.
+/// Writes whole blocks of codes, for `values` that `qparams` spans.
 #[inline(always)]
-fn quantize<S: Simd>(simd: S, values: &[f32], coding: Coding, codes: &mut [u8]) {
+fn quantize<S: Simd>(simd: S, values: &[f32], qparams: RawQParams, codes: &mut [u8]) {
     let (blocks, tail) = values.as_chunks::<BLOCK>();
     let codes = &mut codes.as_chunks_mut().0[..values.len().div_ceil(BLOCK)];
     macro_rules! each_block {
         (|$x:ident| $round:expr) => {{
             for (block, codes) in blocks.iter().zip(&mut *codes) {
                 let $x: [Floats<S>; 4] = four!(|i| load(simd, block, i));
-                u8::saturate(simd, $round, coding.zero).store_array(codes);
+                u8::saturate(simd, $round, qparams.zero).store_array(codes);
             }
             if let Some(codes) = codes.get_mut(blocks.len()) {
                 let $x = four!(|i| partial::floats(simd, tail.get(i * LANES..).unwrap_or(tail)));
-                u8::saturate(simd, $round, coding.zero).store_array(codes);
+                u8::saturate(simd, $round, qparams.zero).store_array(codes);
             }
         }};
     }
-    match Divisor::new(coding.scale) {
+    match Divisor::new(qparams.scale) {
         Some(divisor) => each_block!(|x| {
             let steps = divisor.divide(x);
             four!(|i| round_to_i32(simd, steps[i]))
         }),
-        None => each_block!(|x| four!(|i| u8::round(simd, x[i] / coding.scale))),
+        None => each_block!(|x| four!(|i| u8::round(simd, x[i] / qparams.scale))),
     }
 }

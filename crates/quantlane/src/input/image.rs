@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::dynamic::Extent;
-use super::{Activations, Coding, Input};
+use super::{Activations, Input, RawQParams};
 use crate::buffer::Buffer;
 use crate::context::Context;
 use crate::convert;
@@ -15,17 +15,17 @@ use crate::simd::dispatch;
 use crate::strided;
 use crate::view::{View, ViewMut};
 
-/// Images with one coding, stored `[image][height][width][channels]`.
+/// Images with one scale and zero point, stored `[image][height][width][channels]`.
 #[derive(Clone, Copy)]
-pub(crate) struct Stack<'a> {
+pub(crate) struct NhwcImages<'a> {
     pub(crate) codes: &'a [u8],
-    pub(crate) coding: Coding,
+    pub(crate) qparams: RawQParams,
     pub(crate) height: usize,
     pub(crate) width: usize,
     pub(crate) channels: usize,
 }
 
-impl Stack<'_> {
+impl NhwcImages<'_> {
     /// Where a pixel's codes start.
     #[inline(always)]
     pub(crate) fn offset(&self, image: usize, y: usize, x: usize) -> usize {
@@ -61,12 +61,12 @@ impl<'a> Images<'a> {
         })
     }
 
-    /// Calls `visit` with each stack, and which images it holds. A batch that already is a stack
+    /// Calls `visit` with each run of images, and their numbers. A batch that already is NHWC
     /// comes whole, so that its images share their passes over the weights.
     pub(crate) fn for_each(
         &mut self,
         cx: &Context,
-        mut visit: impl FnMut(Range<usize>, Stack) -> Result<()>,
+        mut visit: impl FnMut(Range<usize>, NhwcImages) -> Result<()>,
     ) -> Result<()> {
         let ([batch, channels, height, width], x) = (self.shape, self.x);
         let len = channels * height * width;
@@ -74,36 +74,36 @@ impl<'a> Images<'a> {
         let count = if whole { batch.max(1) } else { 1 };
         for first in (0..batch).step_by(count) {
             let from = x.layout.narrow(0, first, 1);
-            let (codes, coding) = match x.input {
-                Input::Codes(_, coding) if len == 0 => (&[][..], coding),
-                Input::Codes(codes, coding) if self.codes.is_empty() => {
-                    (&codes[from.offset..][..count * len], coding)
+            let (codes, qparams) = match x.input {
+                Input::Codes(_, qparams) if len == 0 => (&[][..], qparams),
+                Input::Codes(codes, qparams) if self.codes.is_empty() => {
+                    (&codes[from.offset..][..count * len], qparams)
                 }
                 _ => {
-                    let coding = self.encode(cx, &from)?;
-                    (&self.codes[..], coding)
+                    let qparams = self.encode(cx, &from)?;
+                    (&self.codes[..], qparams)
                 }
             };
-            let stack = Stack {
+            let nhwc = NhwcImages {
                 codes,
-                coding,
+                qparams,
                 height,
                 width,
                 channels,
             };
-            visit(first..first + count, stack)?;
+            visit(first..first + count, nhwc)?;
         }
         Ok(())
     }
 
     /// Fills the scratch image from the elements at `from`.
-    fn encode(&mut self, cx: &Context, from: &Layout) -> Result<Coding> {
+    fn encode(&mut self, cx: &Context, from: &Layout) -> Result<RawQParams> {
         let (floats, params) = match self.x.input {
-            Input::Codes(codes, coding) => {
+            Input::Codes(codes, qparams) => {
                 let mut to =
                     ViewMut::strided(&mut self.codes, 0, &from.shape, &pixelwise(self.shape))?;
                 strided::copy(cx, self.op, View::at(codes, from)?.source(), &mut to)?;
-                return Ok(coding);
+                return Ok(qparams);
             }
             Input::Static(floats, params) => (floats, Some(params)),
             Input::Dynamic(floats) => (floats, self.extent(cx, floats, from)?.params()),
@@ -111,7 +111,7 @@ impl<'a> Images<'a> {
         if let Some(params) = params.filter(|_| !self.codes.is_empty()) {
             self.quantize(cx, floats, from, params)?;
         }
-        Ok(params.map_or(Coding::NAN, Coding::from))
+        Ok(params.map_or(RawQParams::NAN, RawQParams::from))
     }
 
     /// The rows of a slab, and the number of slabs. The image must not be empty.

@@ -5,7 +5,7 @@ mod image;
 mod rotation;
 
 pub(crate) use dynamic::{quantize_rows, rows_together};
-pub(crate) use image::{Images, Stack};
+pub(crate) use image::{Images, NhwcImages};
 pub(crate) use rotation::Rotation;
 
 use crate::element::DType;
@@ -16,12 +16,12 @@ use crate::view::View;
 
 /// A scale and a zero point. Unlike [`QParams`], the scale may be NaN.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Coding {
+pub(crate) struct RawQParams {
     pub(crate) scale: f32,
     pub(crate) zero: i32,
 }
 
-impl Coding {
+impl RawQParams {
     /// That of values which are not all finite. Every result is NaN, as in a float layer.
     pub(crate) const NAN: Self = Self {
         scale: f32::NAN,
@@ -29,7 +29,7 @@ impl Coding {
     };
 }
 
-impl From<QParams> for Coding {
+impl From<QParams> for RawQParams {
     fn from(params: QParams) -> Self {
         Self {
             scale: params.scale(),
@@ -41,10 +41,10 @@ impl From<QParams> for Coding {
 /// Activations, and how they become codes.
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'a> {
-    Codes(&'a [u8], Coding),
-    /// Floats with a calibrated coding.
+    Codes(&'a [u8], RawQParams),
+    /// Floats with calibrated parameters.
     Static(&'a [f32], QParams),
-    /// Floats that get a coding for each row or image.
+    /// Floats that get parameters for each row or image.
     Dynamic(&'a [f32]),
 }
 
@@ -70,7 +70,7 @@ impl<'a> Activations<'a> {
     /// Codes for an integer product, which has no scale.
     pub(crate) fn integer(x: &'a View<u8>, zero: u8) -> Self {
         let ((codes, layout), zero) = (x.parts(), zero.into());
-        let input = Input::Codes(codes, Coding { scale: 1.0, zero });
+        let input = Input::Codes(codes, RawQParams { scale: 1.0, zero });
         Self::new(input, layout)
     }
 

@@ -5,9 +5,9 @@ use std::fmt;
 use crate::array::Array;
 use crate::buffer::reserved;
 use crate::context::Context;
+use crate::decoder_attention::{Keys, Memory, Sequence, attend};
 use crate::error::{Result, bail};
 use crate::ops::general_attention::AttentionOptions;
-use crate::recall::{Keys, Memory, Sequence, recall};
 use crate::view::View;
 
 const OP: &str = "KvCache";
@@ -69,7 +69,7 @@ impl KvCache {
             queries: 0..queries,
             keys: 0..len,
         };
-        let y = recall(cx, OP, &call, Keys::Cached(&self.memories), &[sequence])?;
+        let y = attend(cx, OP, &call, Keys::Cached(&self.memories), &[sequence])?;
         self.len = len;
         Ok(y)
     }

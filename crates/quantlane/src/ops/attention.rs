@@ -1,8 +1,8 @@
 //! Self-attention over sequences that are packed with no padding.
 
 use crate::array::Array;
-use crate::attend::attend;
 use crate::context::Context;
+use crate::encoder_attention::attend;
 use crate::error::{Result, bail};
 use crate::view::View;
 

@@ -3,8 +3,8 @@
 use crate::array::Array;
 use crate::buffer::collected;
 use crate::context::Context;
+use crate::decoder_attention::{Call, Keys, Sequence, attend};
 use crate::error::{Result, bail};
-use crate::recall::{Call, Keys, Sequence, recall};
 use crate::view::View;
 
 const OP: &str = "attention";
@@ -198,7 +198,7 @@ pub fn attention(
     options: AttentionOptions,
 ) -> Result<Array<f32>> {
     let (call, sequences) = plan([q, k, v], bias, lengths, options)?;
-    recall(cx, OP, &call, Keys::Given([k, v]), &sequences)
+    attend(cx, OP, &call, Keys::Given([k, v]), &sequences)
 }
 
 /// Makes every check of [`attention`].

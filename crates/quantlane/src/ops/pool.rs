@@ -8,7 +8,7 @@ use crate::buffer::zeroed;
 use crate::context::Context;
 use crate::conv::window::{Pool2dOptions, Slide};
 use crate::error::{Result, bail};
-use crate::input::{Activations, Images, Stack};
+use crate::input::{Activations, Images, NhwcImages};
 use crate::layout::{Layout, Order};
 use crate::quantized::Quantized;
 use crate::simd::{BLOCK, Byte, Codes, Floats, Ints, dispatch, four, partial, round_to_i32};
@@ -93,7 +93,7 @@ pub fn avg_pool2d(
 }
 
 /// Writes one row of the result, given its image and its number there.
-type Row<'a> = &'a (dyn Fn(&Stack, [Slide; 2], (usize, usize), &mut [u8]) + Sync);
+type Row<'a> = &'a (dyn Fn(&NhwcImages, [Slide; 2], (usize, usize), &mut [u8]) + Sync);
 
 fn pool(
     cx: &Context,
@@ -133,7 +133,7 @@ fn pool(
 #[inline(always)]
 fn mean_row<S: Simd>(
     simd: S,
-    stack: &Stack,
+    stack: &NhwcImages,
     slides: [Slide; 2],
     (image, y): (usize, usize),
     (options, zero): (Pool2dOptions, i32),
@@ -171,7 +171,7 @@ fn mean_row<S: Simd>(
 #[inline(always)]
 fn max_row<S: Simd>(
     simd: S,
-    stack: &Stack,
+    stack: &NhwcImages,
     [vertical, horizontal]: [Slide; 2],
     (image, y): (usize, usize),
     out: &mut [u8],

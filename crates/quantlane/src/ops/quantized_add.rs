@@ -54,11 +54,7 @@ pub fn quantized_add<T: Code>(
     output: QParams,
     activation: Activation,
 ) -> Result<Quantized<Array<T>>> {
-    let sum = Addition::new(Sign::Plus, a, b, output, activation);
-    Ok(Quantized::new(
-        Array::collect(|out| sum.run(cx, out))?,
-        output,
-    ))
+    Addition::new(Sign::Plus, a, b, output, activation).collect(cx)
 }
 
 /// [`quantized_add`], with the codes going into `out`.
@@ -98,11 +94,7 @@ pub fn quantized_sub<T: Code>(
     output: QParams,
     activation: Activation,
 ) -> Result<Quantized<Array<T>>> {
-    let sum = Addition::new(Sign::Minus, a, b, output, activation);
-    Ok(Quantized::new(
-        Array::collect(|out| sum.run(cx, out))?,
-        output,
-    ))
+    Addition::new(Sign::Minus, a, b, output, activation).collect(cx)
 }
 
 /// [`quantized_sub`], with the codes going into `out`.
@@ -150,6 +142,11 @@ impl<'a> Addition<'a> {
             output,
             activation,
         }
+    }
+
+    fn collect<T: Code>(&self, cx: &Context) -> Result<Quantized<Array<T>>> {
+        let codes = Array::collect(|out| self.run(cx, out))?;
+        Ok(Quantized::new(codes, self.output))
     }
 
     fn run(&self, cx: &Context, out: &mut dyn Output) -> Result<()> {

@@ -41,10 +41,10 @@ pub fn upsample_nearest2d(
         let source = |axis: usize, i: usize| nearest(i, old[axis], size[axis]);
         let (row_len, mut columns) = (width * channels, reserved(op, width)?);
         columns.extend((0..width).map(|x| source(1, x) * channels));
-        images.for_each(cx, |numbers, stack| {
+        images.for_each(cx, |numbers, nhwc| {
             let out = &mut codes[numbers.start * height * row_len..numbers.end * height * row_len];
             cx.try_share_chunks(cx.workers_for(out.len()), out, row_len, |row, out| {
-                let line = &stack.codes[stack.offset(row / height, source(0, row % height), 0)..];
+                let line = &nhwc.codes[nhwc.offset(row / height, source(0, row % height), 0)..];
                 dispatch!(cx.level(), simd => {
                     for (x, from) in columns.iter().enumerate() {
                         for channel in (0..channels).step_by(BLOCK) {

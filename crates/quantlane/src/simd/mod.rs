@@ -67,7 +67,7 @@ pub(crate) fn store<S: Simd, V: SimdBase<S>>(vector: V, values: &mut [V::Element
 /// Interleaves `N` vectors, a power of two, element by element. If they have `N` lanes, that is a
 /// transposition.
 #[inline(always)]
-pub(crate) fn riffle<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
+pub(crate) fn interleave<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
     macro_rules! rounds {
         ($($least:literal)+) => {$(
             if const { N >= $least } {

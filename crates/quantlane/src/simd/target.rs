@@ -16,7 +16,7 @@ pub(crate) trait Target: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'stat
     /// A unit of 32-bit lanes, in the registers that the dot products take. Any 64 bytes are one.
     type Unit: Copy;
     /// The units that the registers hold.
-    const UNITS: usize;
+    const REGISTER_UNITS: usize;
 
     fn simd(self) -> Self::S;
 
@@ -46,9 +46,9 @@ pub(crate) trait Target: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'stat
     }
 }
 
-/// An instruction that adds `DEPTH` products to each 32-bit lane, wrapping. At depth 2 it multiplies
-/// i16 by i16, and at depth 4 codes by i8.
-pub(crate) trait Dot<const DEPTH: usize>: Target {
+/// An instruction that adds `KR` products to each 32-bit lane, wrapping. If that is 2 it multiplies
+/// i16 by i16, and if 4, codes by i8.
+pub(crate) trait Dot<const KR: usize>: Target {
     /// What must be subtracted from each code first, modulo 256: 128 where codes are read as signed.
     const OFFSET: u8 = 0;
 

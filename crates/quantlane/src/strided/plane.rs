@@ -10,7 +10,7 @@ use super::operand::Address;
 use super::plan::{Axis, for_each_position};
 use crate::arch::{Arch, Native, STREAM_ALIGN};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch, riffle};
+use crate::simd::{Level, dispatch, interleave};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -376,7 +376,7 @@ impl Plane {
                                 Native::prefetch_l2(from.step(N, self.columns.steps[1]).0);
                             }
                         }
-                        for (i, vector) in riffle(vectors).into_iter().enumerate() {
+                        for (i, vector) in interleave(vectors).into_iter().enumerate() {
                             let to = to.add(done * N + i * <$vector>::LEN).cast();
                             if $streams {
                                 Native::stream(vector.to_array(), to);
@@ -403,7 +403,7 @@ impl Plane {
         }
     }
 
-    /// The source is one run, which is dealt out to `N` destination runs.
+    /// The source is one run, which is deinterleaved into `N` destination runs.
     #[inline(always)]
     unsafe fn unzip<S: Simd, T: Lane, const N: usize>(self, simd: S) {
         let from = self.from.0.cast::<T>();
@@ -419,7 +419,7 @@ impl Plane {
                         for (i, vector) in vectors.iter_mut().enumerate().skip(1) {
                             *vector = load(simd, first.step(i, size_of::<$vector>() as isize));
                         }
-                        for (to, vector) in to.iter().zip(unriffle(vectors)) {
+                        for (to, vector) in to.iter().zip(deinterleave(vectors)) {
                             store(vector, Address(to.add(done).cast()));
                         }
                         done += <$vector>::LEN;
@@ -455,7 +455,7 @@ impl Plane {
                         for (i, vector) in vectors.iter_mut().enumerate().skip(1) {
                             *vector = load(simd, from.step(i, self.columns.steps[1]));
                         }
-                        for (i, vector) in riffle(vectors).into_iter().enumerate() {
+                        for (i, vector) in interleave(vectors).into_iter().enumerate() {
                             store(vector, to.step(i, self.rows.steps[0]));
                         }
                     }
@@ -465,9 +465,9 @@ impl Plane {
     }
 }
 
-/// The inverse of [`riffle`].
+/// The inverse of [`interleave`].
 #[inline(always)]
-fn unriffle<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
+fn deinterleave<S: Simd, V: SimdBase<S>, const N: usize>(mut vectors: [V; N]) -> [V; N] {
     for _ in 0..N.ilog2() {
         let old = vectors;
         for i in 0..N / 2 {

@@ -6,7 +6,7 @@ use std::arch::asm;
 use super::target::target;
 use super::tile::{RowSums, read, tile};
 use crate::arch::portable::AtBaseline;
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
 use crate::simd::{LANES, four, unroll};
 
 target! {
@@ -23,7 +23,7 @@ tile!(Sdot(Dotprod): "neon sdot", sdot, MR 4, KR 4, K_STEP 16, OFFSET 128);
 unsafe fn sdot<const R: usize>(
     rows: [*const u8; R],
     panel: Panel<()>,
-    ahead: Ahead,
+    next: Prefetch,
     mut sums: [RowSums; R],
 ) -> [RowSums; R] {
     #[inline]
@@ -49,7 +49,7 @@ unsafe fn sdot<const R: usize>(
     // SAFETY: the panel and every row reach `k + 16`, and the CPU has the instruction.
     unsafe {
         for k in (0..panel.depth).step_by(16) {
-            ahead.prefetch::<R>(k / 4);
+            next.prefetch::<R>(k / 4);
             let mut a = [vdupq_n_u8(0); R];
             unroll!(r < R => a[r] = veorq_u8(read(rows[r], k), vdupq_n_u8(128)));
             macro_rules! lanes {

@@ -6,7 +6,7 @@ use std::arch::asm;
 use super::target::target;
 use super::tile::{RowSums, read, tile};
 use crate::arch::portable::AtBaseline;
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
 use crate::simd::{LANES, four, unroll};
 
 target! {
@@ -23,7 +23,7 @@ tile!(Mmla(I8mm): "neon usmmla", mmla, MR 4, KR 8, K_STEP 8, OFFSET 0);
 unsafe fn mmla<const R: usize>(
     rows: [*const u8; R],
     panel: Panel<()>,
-    ahead: Ahead,
+    next: Prefetch,
     mut sums: [RowSums; R],
 ) -> [RowSums; R] {
     #[inline]
@@ -46,7 +46,7 @@ unsafe fn mmla<const R: usize>(
         // For each pair of rows and of columns: two sums of the first row, then two of the second.
         let mut squares = [[vdupq_n_s32(0); LANES / 2]; 2];
         for k in (0..panel.depth).step_by(8) {
-            ahead.prefetch::<R>(k / 4);
+            next.prefetch::<R>(k / 4);
             let weights: [int8x16_t; LANES / 2] = read(panel.bytes.as_ptr(), k * LANES);
             unroll!(pair < R.div_ceil(2) => {
                 let a = vcombine_u8(read(rows[2 * pair], k), read(rows[(2 * pair + 1).min(R - 1)], k));

@@ -6,7 +6,7 @@ use super::tile::{RowSums, read, tile};
 use crate::arch::Kernels;
 use crate::arch::portable::{AtBaseline, Portable};
 use crate::error::Result;
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
 use crate::gemm::tile::{Packed, Packing};
 use crate::simd::{LANES, unroll};
 
@@ -40,13 +40,13 @@ tile!(Mlal(Portable): "neon", mlal, MR 4, KR 1, K_STEP 8, OFFSET 0);
 unsafe fn mlal<const R: usize>(
     rows: [*const u8; R],
     panel: Panel<()>,
-    ahead: Ahead,
+    next: Prefetch,
     mut sums: [RowSums; R],
 ) -> [RowSums; R] {
     // SAFETY: the panel and every row reach `k + 8`, and the target has NEON.
     unsafe {
         for k in (0..panel.depth).step_by(8) {
-            ahead.prefetch::<R>(k / 4);
+            next.prefetch::<R>(k / 4);
             let mut a = [vdupq_n_s16(0); R];
             unroll!(r < R => a[r] = vreinterpretq_s16_u16(vmovl_u8(read(rows[r], k))));
             macro_rules! lanes {

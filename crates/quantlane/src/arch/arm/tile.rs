@@ -14,15 +14,15 @@ macro_rules! tile {
 
         impl $crate::gemm::tile::Tile for $name {
             const NAME: &str = $text;
-            const STEP: usize = $step;
-            const HEIGHT: usize = $kr;
+            const K_STEP: usize = $step;
+            const KR: usize = $kr;
         }
 
         impl Microkernel for $name {
             type Target = AtBaseline<$set>;
-            type Notes = ();
-            const ROWS: usize = $mr;
-            const UNITS: usize = 1;
+            type Metadata = ();
+            const MR: usize = $mr;
+            const NR: usize = $crate::simd::LANES;
             const OFFSET: u8 = $offset;
 
             #[inline(always)]
@@ -35,14 +35,14 @@ macro_rules! tile {
                 self,
                 rows: [*const u8; R],
                 panel: Panel<()>,
-                ahead: Ahead,
+                next: Prefetch,
                 mut sums: $crate::gemm::microkernel::Sums<Self, R, V>,
             ) -> $crate::gemm::microkernel::Sums<Self, R, V> {
                 use $crate::arch::arm::target::{registers, unit};
                 let mut all = [registers(sums[0][0]); R];
                 unroll!(r < R => all[r] = registers(sums[r][0]));
                 // SAFETY: the caller's contract, and the token proves the function's instruction.
-                all = unsafe { $function(rows, panel, ahead, all) };
+                all = unsafe { $function(rows, panel, next, all) };
                 unroll!(r < R => sums[r][0] = unit(all[r]));
                 sums
             }

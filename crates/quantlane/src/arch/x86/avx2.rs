@@ -35,7 +35,7 @@ fn pairs(mut sums: Unit, a: Unit, weights: Unit) -> Unit {
 
 impl Steps for Haswell {
     const NAME: &str = "avx2 grouped";
-    const ROWS: usize = 4;
+    const MR: usize = 4;
     /// There is no register left for the fourth.
     type Held = [__m256i; 3];
 

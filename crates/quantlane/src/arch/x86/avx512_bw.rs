@@ -36,7 +36,7 @@ fn pairs(mut sums: Unit, a: Unit, weights: Unit) -> Unit {
 
 impl Steps for Skylake {
     const NAME: &str = "avx512 grouped";
-    const ROWS: usize = 6;
+    const MR: usize = 6;
     type Held = [__m512i; 2];
 
     #[inline]

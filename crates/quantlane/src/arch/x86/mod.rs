@@ -27,7 +27,7 @@ pub(crate) struct X86;
 
 impl Arch for X86 {
     type Baseline = Sse2;
-    type Scratch = amx::Lines;
+    type Scratch = amx::PackedRows;
     const FMA_LANES: usize = 8;
     const PAIRS: Isa = Isa::Avx2;
 

@@ -60,7 +60,7 @@ macro_rules! target {
         impl $crate::simd::target::Target for $name {
             type S = fearless_simd::$level;
             type Unit = $registers::Unit;
-            const UNITS: usize = $units;
+            const REGISTER_UNITS: usize = $units;
 
             #[inline(always)]
             fn simd(self) -> Self::S {

@@ -1,27 +1,27 @@
 //! The depthwise microkernel.
 
 use crate::arch::Kernels;
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch, Sums, from_units, to_units};
 use crate::simd::target::Dot;
-use crate::simd::unroll;
+use crate::simd::{LANES, unroll};
 
 /// Multiplies lane by lane, where a matrix product broadcasts. A row has a unit for each of the
 /// panel's.
 #[derive(Clone, Copy)]
-pub(super) struct Lanewise<T, const LINES: usize>(pub(super) T);
+pub(super) struct Lanewise<T, const KR: usize>(pub(super) T);
 
-impl<T, const LINES: usize> Lanewise<T, LINES> {
+impl<T, const KR: usize> Lanewise<T, KR> {
     /// On the deepest dot product that `kernels` have.
-    pub(super) fn of(kernels: impl Kernels<LINES, Target = T>) -> Self {
+    pub(super) fn of(kernels: impl Kernels<KR, Target = T>) -> Self {
         Self(kernels.target())
     }
 }
 
-impl<T: Dot<LINES>, const LINES: usize> Microkernel for Lanewise<T, LINES> {
+impl<T: Dot<KR>, const KR: usize> Microkernel for Lanewise<T, KR> {
     type Target = T;
-    type Notes = ();
-    const ROWS: usize = if T::UNITS >= 32 { 4 } else { 2 };
-    const UNITS: usize = T::UNITS / 2 / Self::ROWS;
+    type Metadata = ();
+    const MR: usize = if T::REGISTER_UNITS >= 32 { 4 } else { 2 };
+    const NR: usize = T::REGISTER_UNITS / 2 / Self::MR * LANES;
     const OFFSET: u8 = T::OFFSET;
 
     #[inline(always)]
@@ -34,7 +34,7 @@ impl<T: Dot<LINES>, const LINES: usize> Microkernel for Lanewise<T, LINES> {
         self,
         rows: [*const u8; R],
         panel: Panel<()>,
-        _: Ahead,
+        _: Prefetch,
         sums: Sums<Self, R, V>,
     ) -> Sums<Self, R, V> {
         let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[T::Unit; V]>());

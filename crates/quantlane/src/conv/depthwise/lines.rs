@@ -12,7 +12,7 @@ use crate::simd::target::Dot;
 use crate::simd::{BLOCK, Codes, LANES, four, partial, unroll};
 
 /// The input lines of `V` units of filters.
-pub(super) struct Lines<'a, T: Dot<LINES>, const LINES: usize, const V: usize> {
+pub(super) struct Lines<'a, T: Dot<KR>, const KR: usize, const V: usize> {
     simd: T::S,
     job: &'a Job<'a>,
     /// The first filter's.
@@ -22,7 +22,7 @@ pub(super) struct Lines<'a, T: Dot<LINES>, const LINES: usize, const V: usize> {
     padding: [u8; BLOCK],
 }
 
-impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, V> {
+impl<'a, T: Dot<KR>, const KR: usize, const V: usize> Lines<'a, T, KR, V> {
     #[inline(always)]
     pub(super) fn new(
         target: T,
@@ -44,29 +44,29 @@ impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, 
             job,
             channel: panel.start / multiplier,
             picks,
-            padding: [job.stack.coding.zero as u8; BLOCK],
+            padding: [job.nhwc.qparams.zero as u8; BLOCK],
         }
     }
 
     /// Writes a strip's columns, each of `bunches` entries, to the band.
     #[inline(always)]
     pub(super) fn fill(&self, strip: &Strip, bunches: usize, band: &mut [[[u8; BLOCK]; V]]) {
-        let (simd, stack, [vertical, horizontal]) = (self.simd, self.job.stack, self.job.slides);
+        let (simd, nhwc, [vertical, horizontal]) = (self.simd, self.job.nhwc, self.job.slides);
         let Strip {
             columns, inside, ..
         } = strip;
-        let padding = self.interleave([Codes::load_array(simd, self.padding); LINES]);
+        let padding = self.interleave([Codes::load_array(simd, self.padding); KR]);
         band[columns.start * bunches..inside.start * bunches].fill(padding);
         band[inside.end * bunches..columns.end * bunches].fill(padding);
         for first in (0..bunches).filter(|_| !inside.is_empty()) {
             // A line past the kernel's last meets zero weights.
-            let mut lines = [(&self.padding[..], 0); LINES];
-            for (tap, line) in (first * LINES..vertical.kernel).zip(&mut lines) {
+            let mut lines = [(&self.padding[..], 0); KR];
+            for (tap, line) in (first * KR..vertical.kernel).zip(&mut lines) {
                 if let Some(y) = vertical.pixel(strip.y, tap) {
-                    let start = stack.offset(strip.image, y, strip.x) + self.channel;
+                    let start = nhwc.offset(strip.image, y, strip.x) + self.channel;
                     *line = (
-                        &stack.codes[start..],
-                        horizontal.dilation.saturating_mul(stack.channels),
+                        &nhwc.codes[start..],
+                        horizontal.dilation.saturating_mul(nhwc.channels),
                     );
                 }
             }
@@ -74,13 +74,13 @@ impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, 
             macro_rules! each_column {
                 (|$codes:ident, $at:ident| $read:expr) => {
                     for column in 0..inside.len() {
-                        let mut all = [Codes::splat(simd, 0); LINES];
-                        unroll!(i < LINES => {
+                        let mut all = [Codes::splat(simd, 0); KR];
+                        unroll!(i < KR => {
                             let ($codes, $at) = (lines[i].0, column * lines[i].1);
                             all[i] = $read;
                         });
                         if let Some(picks) = self.picks {
-                            unroll!(i < LINES => all[i] = all[i].swizzle_dyn(picks));
+                            unroll!(i < KR => all[i] = all[i].swizzle_dyn(picks));
                         }
                         to[column * bunches + first] = self.interleave(all);
                     }
@@ -103,16 +103,16 @@ impl<'a, T: Dot<LINES>, const LINES: usize, const V: usize> Lines<'a, T, LINES, 
 
     /// Puts each filter's codes of all the lines into its lane.
     #[inline(always)]
-    fn interleave(&self, mut lines: [Codes<T::S>; LINES]) -> [[u8; BLOCK]; V] {
-        unroll!(i < LINES => lines[i] ^= T::OFFSET);
+    fn interleave(&self, mut lines: [Codes<T::S>; KR]) -> [[u8; BLOCK]; V] {
+        unroll!(i < KR => lines[i] ^= T::OFFSET);
         let pairs: [Codes<T::S>; 2] = lines[0].interleave(lines[1]).into();
-        let units: [Codes<T::S>; 4] = if LINES == 2 {
+        let units: [Codes<T::S>; 4] = if KR == 2 {
             four!(|v| {
                 let halves: [[u8; BLOCK / 2]; 2] = bytemuck::cast(pairs[v / 2].to_array());
                 Native::codes_to_i16(self.simd, halves[v % 2]).bitcast()
             })
         } else {
-            let next: [Codes<T::S>; 2] = lines[LINES - 2].interleave(lines[LINES - 1]).into();
+            let next: [Codes<T::S>; 2] = lines[KR - 2].interleave(lines[KR - 1]).into();
             four!(|v| {
                 let [a, b]: [u16x32<T::S>; 2] = [pairs[v / 2].bitcast(), next[v / 2].bitcast()];
                 if v.is_multiple_of(2) {

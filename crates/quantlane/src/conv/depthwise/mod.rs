@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::macrokernel;
 use crate::gemm::microkernel::{self, Microkernel, Panel};
-use crate::gemm::{self, Codings, Columns, Outlet, Split};
+use crate::gemm::{self, Columns, OutputBlock, RowQParams, Split};
 use crate::simd::LANES;
 use crate::simd::target::Dot;
 use lanewise::Lanewise;
@@ -53,7 +53,7 @@ impl Depthwise {
             Some(_) => cx.kernels().without_quads(),
             None => cx.kernels(),
         };
-        let (lines, units) = with_kernels!(kernels, kernels => shape(Lanewise::of(kernels)));
+        let (lines, nr) = with_kernels!(kernels, kernels => shape(Lanewise::of(kernels)));
         let (taps, outputs) = (
             kernel[0] * kernel[1],
             weights.len() / (kernel[0] * kernel[1]),
@@ -68,7 +68,7 @@ impl Depthwise {
             kernel,
             multiplier,
         };
-        packed.panels.extend(microkernel::panels(outputs, units));
+        packed.panels.extend(microkernel::panels(outputs, nr));
         for panel in &packed.panels {
             for (output, tap) in panel
                 .clone()
@@ -146,9 +146,9 @@ impl Depthwise {
 
     /// # Safety
     /// As [`Job`] says, and the weights must be packed for `kernel`.
-    unsafe fn run_with<T: Dot<LINES>, const LINES: usize>(
+    unsafe fn run_with<T: Dot<KR>, const KR: usize>(
         &self,
-        kernel: Lanewise<T, LINES>,
+        kernel: Lanewise<T, KR>,
         cx: &Context,
         op: &'static str,
         job: &Job,
@@ -165,7 +165,7 @@ impl Depthwise {
             pixels,
             self.panels.len(),
             most,
-            Lanewise::<T, LINES>::ROWS,
+            Lanewise::<T, KR>::MR,
         );
 
         cx.try_share(workers, split.tasks(), &|tasks| {
@@ -175,12 +175,13 @@ impl Depthwise {
                 let columns = band.plan(block.clone(), &mut strips);
                 room.grow(op, columns.saturating_mul(widest))?;
                 rows.resize(block.len(), std::ptr::null());
-                let codings = Codings::Same(job.stack.coding);
-                let mut outlet = Outlet::new(job.epilogue, job.rows.start + block.start, codings);
+                let row_qparams = RowQParams::Same(job.nhwc.qparams);
+                let mut output =
+                    OutputBlock::new(job.epilogue, job.rows.start + block.start, row_qparams);
                 for panel in &self.panels[panels] {
                     self.fill_band(kernel, job, panel, &strips, &mut room);
                     band.point(&strips, room.as_ptr(), column_bytes(panel), &mut rows);
-                    outlet.aim(Columns {
+                    output.set_columns(Columns {
                         range: panel.clone(),
                         sums: &self.sums[panel.start..],
                         zeros: None,
@@ -188,11 +189,11 @@ impl Depthwise {
                     let weights = Panel {
                         bytes: &self.weights[panel.start * self.depth()..],
                         depth: self.depth(),
-                        notes: &(),
+                        metadata: &(),
                     };
                     // SAFETY: each row starts a window of the band, which is as wide as the panel.
                     // The tasks partition the job's rows and columns.
-                    unsafe { macrokernel::run(kernel, &rows, weights, &outlet) };
+                    unsafe { macrokernel::run(kernel, &rows, weights, &output) };
                 }
             }
             Ok(())
@@ -200,9 +201,9 @@ impl Depthwise {
     }
 
     /// Fills the band for a panel's filters.
-    fn fill_band<T: Dot<LINES>, const LINES: usize>(
+    fn fill_band<T: Dot<KR>, const KR: usize>(
         &self,
-        Lanewise(target): Lanewise<T, LINES>,
+        Lanewise(target): Lanewise<T, KR>,
         job: &Job,
         panel: &Range<usize>,
         strips: &[Strip],
@@ -214,7 +215,7 @@ impl Depthwise {
                     #[inline(always)]
                     || {
                         let lines =
-                            Lines::<T, LINES, $units>::new(target, job, panel, self.multiplier);
+                            Lines::<T, KR, $units>::new(target, job, panel, self.multiplier);
                         let band = band.as_chunks_mut().0.as_chunks_mut().0;
                         for strip in strips {
                             lines.fill(strip, self.bunches(), band);
@@ -224,14 +225,14 @@ impl Depthwise {
             };
         }
         match panel.len().div_ceil(LANES) {
-            4 if const { Lanewise::<T, LINES>::UNITS >= 4 } => with_units!(4),
-            2 if const { Lanewise::<T, LINES>::UNITS >= 2 } => with_units!(2),
+            4 if const { Lanewise::<T, KR>::NR >= 4 * LANES } => with_units!(4),
+            2 if const { Lanewise::<T, KR>::NR >= 2 * LANES } => with_units!(2),
             _ => with_units!(1),
         }
     }
 }
 
-/// The lines of a bunch, and the units of a panel.
-fn shape<T: Dot<LINES>, const LINES: usize>(_: Lanewise<T, LINES>) -> (usize, usize) {
-    (LINES, Lanewise::<T, LINES>::UNITS)
+/// The lines of a bunch, and the columns of a panel.
+fn shape<T: Dot<KR>, const KR: usize>(_: Lanewise<T, KR>) -> (usize, usize) {
+    (KR, Lanewise::<T, KR>::NR)
 }

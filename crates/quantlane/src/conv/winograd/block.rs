@@ -11,7 +11,7 @@ use crate::buffer::{Buffer, reserved};
 use crate::context::Context;
 use crate::conv::job::Job;
 use crate::error::Result;
-use crate::gemm::{self, Codings, Columns, Outlet, Split};
+use crate::gemm::{self, Columns, OutputBlock, RowQParams, Split};
 use crate::simd::target::Dot;
 use crate::simd::{Ints, LANES, across, each, four, unroll};
 
@@ -26,7 +26,7 @@ const BLOCK_TILES: usize = 20;
 
 /// The units of a panel.
 pub(super) const fn units<T: Dot<2>>() -> usize {
-    T::UNITS / 8
+    T::REGISTER_UNITS / 8
 }
 
 /// Transformed filters.
@@ -133,13 +133,13 @@ impl<T: Dot<2>> Workspace<'_, T> {
     /// # Safety
     /// `inputs` must have room for the block.
     unsafe fn transform_input(&self) {
-        let (stack, [vertical, horizontal]) = (self.job.stack, self.job.slides);
-        let padding = vec![stack.coding.zero as u8; self.tile_step * CHANNELS];
+        let (nhwc, [vertical, horizontal]) = (self.job.nhwc, self.job.slides);
+        let padding = vec![nhwc.qparams.zero as u8; self.tile_step * CHANNELS];
         // Channels are read in whole units. Where that would pass the end, a longer copy stands in.
-        let safe = stack.codes.len().saturating_sub(padding.len());
-        let end = [&stack.codes[safe..], &padding].concat();
+        let safe = nhwc.codes.len().saturating_sub(padding.len());
+        let end = [&nhwc.codes[safe..], &padding].concat();
         let pixel = |offset: usize| match offset.checked_sub(safe) {
-            None => stack.codes[offset..].as_ptr(),
+            None => nhwc.codes[offset..].as_ptr(),
             Some(offset) => end[offset..].as_ptr(),
         };
         self.target.vectorize(
@@ -151,16 +151,16 @@ impl<T: Dot<2>> Workspace<'_, T> {
                     let last = vertical.pixel(corner.y, SIDE - 1).zip(horizontal.pixel(corner.x, SIDE - 1));
                     let first = vertical.pixel(corner.y, 0).zip(horizontal.pixel(corner.x, 0));
                     if let Some((y, x)) = first
-                        && last.is_some_and(|(y, x)| stack.offset(corner.image, y, x) < safe)
+                        && last.is_some_and(|(y, x)| nhwc.offset(corner.image, y, x) < safe)
                     {
-                        let start = stack.codes.as_ptr().wrapping_add(stack.offset(corner.image, y, x));
-                        across!(i < POINTS => pixels[i / SIDE][i % SIDE] = start.wrapping_add(stack.offset(0, i / SIDE, i % SIDE)));
+                        let start = nhwc.codes.as_ptr().wrapping_add(nhwc.offset(corner.image, y, x));
+                        across!(i < POINTS => pixels[i / SIDE][i % SIDE] = start.wrapping_add(nhwc.offset(0, i / SIDE, i % SIDE)));
                     } else {
                         for (tap, line) in pixels.iter_mut().enumerate() {
                             let Some(y) = vertical.pixel(corner.y, tap) else { continue };
                             for (tap, codes) in line.iter_mut().enumerate() {
                                 if let Some(x) = horizontal.pixel(corner.x, tap) {
-                                    *codes = pixel(stack.offset(corner.image, y, x));
+                                    *codes = pixel(nhwc.offset(corner.image, y, x));
                                 }
                             }
                         }
@@ -209,14 +209,14 @@ impl<T: Dot<2>> Workspace<'_, T> {
                 // Each pass over a point's filters prefetches its share of the next point's.
                 let pace = (V * size_of::<T::Unit>()).div_ceil(count.div_ceil(TILES));
                 for (point, filters) in filters.chunks_exact(pairs * V * 2 * LANES).enumerate() {
-                    let (mut done, mut ahead) = (0, filters.as_ptr_range().end.cast::<u8>());
+                    let (mut done, mut next) = (0, filters.as_ptr_range().end.cast::<u8>());
                     macro_rules! heights {
                         ($($height:literal)+) => {$(
                             // Two fours keep the multipliers busier than a six and a two.
                             while count - done >= $height && ($height, count - done) != (6, 8) {
                                 // SAFETY: the block has these tiles.
-                                unsafe { self.tiles::<$height, V>(point, done, filters, (ahead, pace)) };
-                                (done, ahead) = (done + $height, ahead.wrapping_add(pairs * pace));
+                                unsafe { self.tiles::<$height, V>(point, done, filters, (next, pace)) };
+                                (done, next) = (done + $height, next.wrapping_add(pairs * pace));
                             }
                         )+};
                     }
@@ -236,7 +236,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
         point: usize,
         first: usize,
         filters: &[i16],
-        (ahead, pace): (*const u8, usize),
+        (next, pace): (*const u8, usize),
     ) {
         let (target, weights) = (self.target, filters.as_ptr().cast::<[T::Unit; V]>());
         let mut sums = [[target.splat(0); V]; R];
@@ -245,7 +245,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
             let mut rows = [std::ptr::null::<i32>(); R];
             unroll!(r < R => rows[r] = self.inputs.add(point * self.point_step + (first + r) * self.tile_step).cast());
             for pair in 0..filters.len() / (V * 2 * LANES) {
-                unroll!(line < V.div_ceil(2) => Native::prefetch_l2(ahead.wrapping_add(pair * pace + 64 * line)));
+                unroll!(line < V.div_ceil(2) => Native::prefetch_l2(next.wrapping_add(pair * pace + 64 * line)));
                 let weights = weights.add(pair).read_unaligned();
                 unroll!(r < R => {
                     let inputs = target.splat(rows[r].add(pair).read());
@@ -261,12 +261,12 @@ impl<T: Dot<2>> Workspace<'_, T> {
     /// As [`convolve`](Self::convolve), and the panel's products must be set.
     unsafe fn transform_output<const V: usize>(&self, panel: &Range<usize>) {
         let (job, [height, width]) = (self.job, self.job.slides.map(|slide| slide.output));
-        let mut outlet = Outlet::new(
+        let mut output = OutputBlock::new(
             job.epilogue,
             job.rows.start,
-            Codings::Same(job.stack.coding),
+            RowQParams::Same(job.nhwc.qparams),
         );
-        outlet.aim(Columns {
+        output.set_columns(Columns {
             range: panel.clone(),
             sums: &self.filters.sums[panel.start..],
             zeros: None,
@@ -275,7 +275,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
             #[inline(always)]
             || {
                 let simd = self.target.simd();
-                let [start] = outlet.start::<T::S, V>(simd, CENTRE).rows(0);
+                let [start] = output.compensation::<T::S, V>(simd, CENTRE).rows(0);
                 let (mut sums, mut rows) = ([start; OUT * OUT], [0; OUT * OUT]);
                 for (tile, corner) in self.corners.iter().enumerate() {
                     for v in 0..V {
@@ -296,10 +296,10 @@ impl<T: Dot<2>> Workspace<'_, T> {
                     // SAFETY: these are the tile's pixels that exist.
                     unsafe {
                         if across == OUT {
-                            outlet.finish(simd, &rows[..down * OUT], &sums);
+                            output.finish(simd, &rows[..down * OUT], &sums);
                         } else {
                             for line in (0..down).map(|y| y * OUT) {
-                                outlet.finish(simd, &rows[line..][..across], &sums[line..]);
+                                output.finish(simd, &rows[line..][..across], &sums[line..]);
                             }
                         }
                     }

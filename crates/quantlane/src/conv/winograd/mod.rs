@@ -70,7 +70,7 @@ impl Winograd {
         };
         filters
             .panels
-            .extend(microkernel::panels(outputs, units(cx.kernels())));
+            .extend(microkernel::panels(outputs, units(cx.kernels()) * LANES));
         for (sum, filter) in filters.sums.iter_mut().zip(weights.chunks(9 * inputs)) {
             *sum = filter.iter().map(|&weight| i32::from(weight)).sum();
         }

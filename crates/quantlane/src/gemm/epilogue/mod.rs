@@ -1,20 +1,20 @@
 //! From exact sums to the output, as a list of [`Stages`].
 //!
 //! Every product and convolution ends here, so they all round alike. The common lists, or
-//! [routes](route), are compiled into each tile and run on its registers. Any other runs the same
+//! [fusions](fusion), are compiled into each tile and run on its registers. Any other runs the same
 //! code from memory.
 
-pub(crate) mod loaded;
-pub(crate) mod outlet;
-pub(crate) mod route;
+pub(crate) mod fusion;
+pub(crate) mod output;
+pub(crate) mod post_ops;
 
-pub(crate) use loaded::{Codings, Columns};
-pub(crate) use outlet::Outlet;
+pub(crate) use output::OutputBlock;
+pub(crate) use post_ops::{Columns, RowQParams};
 
 use crate::activation::Activation;
 use crate::element::DType;
 use crate::error::{Result, bail};
-use crate::input::Coding;
+use crate::input::RawQParams;
 use crate::join::Join;
 use crate::layout::Order;
 use crate::quantized::QParams;
@@ -50,7 +50,7 @@ pub(crate) enum Merge {
     /// Its floats, before the activation.
     Floats,
     /// Its dequantized codes, before the activation.
-    Codes(Coding),
+    Codes(RawQParams),
     /// Its codes, to the output's codes.
     Join(Join),
 }
@@ -80,7 +80,7 @@ impl Requantizer {
             _ => return None,
         };
         let residual = match stages.residual {
-            Some((_, Merge::Codes(coding))) => 255.0 * coding.scale,
+            Some((_, Merge::Codes(qparams))) => 255.0 * qparams.scale,
             _ => 0.0,
         };
         let room = Divisor::LIMIT / 2.0 * scale - affine.largest_bias - residual;
@@ -100,7 +100,7 @@ pub(crate) struct Epilogue<'a> {
     residual: Option<Grid<'a>>,
     requantizer: Option<Requantizer>,
     /// The fastest that the stages and the layouts allow.
-    route: route::Route,
+    fusion: fusion::Fusion,
 }
 
 impl Epilogue<'_> {
@@ -108,7 +108,7 @@ impl Epilogue<'_> {
     /// Panics unless `out` is of the type that the stages give.
     ///
     /// # Safety
-    /// Unless it fails, `fill` must finish every row and column through an [`Outlet`].
+    /// Unless it fails, `fill` must finish every row and column through an [`OutputBlock`].
     pub(crate) unsafe fn write(
         op: &'static str,
         stages: Stages,
@@ -155,29 +155,29 @@ impl<'a> Epilogue<'a> {
             .chain([out])
             .all(|grid| grid.row_step().is_some());
         let plain = stages.activation == Activation::None;
-        let route = match (out.dtype(), stages.residual.map(|(_, merge)| merge)) {
-            _ if !even => route::GENERAL,
-            (DType::I32, None) => route::INTEGERS,
-            (DType::F32, None) if plain => route::FLOATS,
-            (DType::F32, Some(Merge::Floats)) if plain => route::FLOATS_PLUS_FLOATS,
+        let fusion = match (out.dtype(), stages.residual.map(|(_, merge)| merge)) {
+            _ if !even => fusion::GENERAL,
+            (DType::I32, None) => fusion::INTEGERS,
+            (DType::F32, None) if plain => fusion::FLOATS,
+            (DType::F32, Some(Merge::Floats)) if plain => fusion::FLOATS_PLUS_FLOATS,
             (DType::F32, None) if stages.activation == Activation::Gelu => {
-                route::FLOATS_THROUGH_GELU
+                fusion::FLOATS_THROUGH_GELU
             }
-            _ if requantizer.is_none() => route::GENERAL,
+            _ if requantizer.is_none() => fusion::GENERAL,
             (_, None) if stages.activation == Activation::HardSwish => {
-                route::CODES_THROUGH_HARD_SWISH
+                fusion::CODES_THROUGH_HARD_SWISH
             }
-            (_, None) => route::CODES,
-            (_, Some(Merge::Codes(_))) => route::CODES_PLUS_CODES,
-            (_, Some(Merge::Join(_))) => route::CODES_JOINED,
-            (_, Some(Merge::Floats)) => route::GENERAL,
+            (_, None) => fusion::CODES,
+            (_, Some(Merge::Codes(_))) => fusion::CODES_PLUS_CODES,
+            (_, Some(Merge::Join(_))) => fusion::CODES_JOINED,
+            (_, Some(Merge::Floats)) => fusion::GENERAL,
         };
         Self {
             stages,
             out,
             residual,
             requantizer,
-            route,
+            fusion,
         }
     }
 }

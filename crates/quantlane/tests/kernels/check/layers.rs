@@ -161,18 +161,18 @@ impl Trial {
     }
 }
 
-/// Mostly tame values, since one that is wild decides the whole of a dynamic range.
+/// Mostly moderate values, since one that is wild decides the whole of a dynamic range.
 fn floats(rng: &mut Rng, shape: &[usize]) -> Tensor<f32> {
     let mut x = image_tensor::<f32>(rng, shape, Tensor::readable);
     let (style, len) = (rng.u8(..8), x.data.len());
     for value in x.data.iter_mut() {
-        let tame = if value.abs() < 100.0 { *value } else { 0.0 };
+        let moderate = if value.abs() < 100.0 { *value } else { 0.0 };
         *value = match style {
             0 if value.is_finite() => *value,
             1 if rng.usize(..len) < 4 => *value,
-            2 => tame.abs(),
-            3 => -tame.abs() - 1.0,
-            _ => tame,
+            2 => moderate.abs(),
+            3 => -moderate.abs() - 1.0,
+            _ => moderate,
         };
     }
     x

@@ -7,22 +7,22 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::Avx512;
 
-use super::registers::{Extent, HEIGHT, Registers, WIDTH};
+use super::registers::{Extent, Registers, TMM_BYTES, TMM_ROWS};
 use super::rows::Group;
 use crate::arch::x86::avx512_vnni::IceLake;
 use crate::arch::{Arch, Native};
-use crate::gemm::epilogue::loaded::Loaded;
-use crate::gemm::epilogue::outlet::{Outlet, Start};
-use crate::gemm::epilogue::route::{GENERAL, Route, by_route};
+use crate::gemm::epilogue::fusion::{Fusion, GENERAL, by_fusion};
+use crate::gemm::epilogue::output::{Compensation, OutputBlock};
+use crate::gemm::epilogue::post_ops::PostOps;
 use crate::gemm::microkernel::Panel;
 use crate::simd::target::Target;
 use crate::simd::{Ints, across, unroll};
 
 /// The rows that are multiplied at once.
-pub(super) const BAND: usize = 2 * HEIGHT;
+pub(super) const MR: usize = 2 * TMM_ROWS;
 
 /// A block of rows by one panel.
-pub(super) struct Sweep<'a> {
+pub(super) struct Macrokernel<'a> {
     pub(super) target: IceLake,
     pub(super) registers: &'a Registers,
     pub(super) codes: &'a [Group],
@@ -30,21 +30,21 @@ pub(super) struct Sweep<'a> {
     pub(super) panel: Panel<'a, ()>,
     /// Whether no panel follows, and so there is none to prefetch.
     pub(super) last: bool,
-    pub(super) outlet: &'a Outlet<'a>,
+    pub(super) output: &'a OutputBlock<'a>,
 }
 
-impl Sweep<'_> {
-    /// Whole panels, which do nearly all the work, are compiled for each route.
+impl Macrokernel<'_> {
+    /// Whole panels, which do nearly all the work, are compiled for each fusion.
     ///
     /// # Safety
-    /// The codes must hold the rows at the panel's depth, a multiple of [`WIDTH`] and not 0. The
-    /// outlet must be as wide as the panel, and as [`Outlet::finish`] needs for all the rows.
+    /// The codes must hold the rows at the panel's depth, a multiple of [`TMM_BYTES`] and not 0. The
+    /// output must be as wide as the panel, and as [`OutputBlock::finish`] needs for all the rows.
     pub(super) unsafe fn run(&self) {
         // SAFETY: the caller's contract.
         unsafe {
-            match self.outlet.units() {
+            match self.output.units() {
                 4 => {
-                    by_route!(self.outlet.route(), ROUTE => self.bands::<4, 2, ROUTE>(), self.bands::<4, 4, GENERAL>())
+                    by_fusion!(self.output.fusion(), FUSION => self.bands::<4, 2, FUSION>(), self.bands::<4, 4, GENERAL>())
                 }
                 2 => self.bands::<2, 8, GENERAL>(),
                 1 => self.bands::<1, 8, GENERAL>(),
@@ -57,34 +57,39 @@ impl Sweep<'_> {
     ///
     /// # Safety
     /// As [`run`](Self::run).
-    unsafe fn bands<const V: usize, const R: usize, const ROUTE: Route>(&self) {
+    unsafe fn bands<const V: usize, const R: usize, const FUSION: Fusion>(&self) {
         self.target.vectorize(
             #[inline(always)]
             || {
                 let (registers, rows, weights) = (self.registers, self.rows, self.panel.bytes);
-                let (codes, steps) = (self.codes, self.panel.depth / WIDTH);
-                let (halves, stride) = (V.div_ceil(2), V * WIDTH);
+                let (codes, steps) = (self.codes, self.panel.depth / TMM_BYTES);
+                let (halves, stride) = (V.div_ceil(2), V * TMM_BYTES);
                 let mut room = MaybeUninit::uninit();
-                let mut queue = Queue::<V, ROUTE>::new(self.target.simd(), self.outlet, &mut room);
+                let mut queue = Queue::<V, FUSION>::new(self.target.simd(), self.output, &mut room);
                 // The next panel, and the band before, are each spread evenly over the turns.
                 let turns = halves * steps;
-                let mut ahead = weights.as_ptr_range().end;
-                let wanted = if self.last { 0 } else { weights.len() / WIDTH };
-                let lines = wanted.div_ceil(turns * rows.div_ceil(BAND));
+                let mut next = weights.as_ptr_range().end;
+                let wanted = if self.last {
+                    0
+                } else {
+                    weights.len() / TMM_BYTES
+                };
+                let lines = wanted.div_ceil(turns * rows.div_ceil(MR));
                 // SAFETY: the caller's contract. The lower half is read only where it has rows, and
                 // the right half only if the panel has it. A band has earned the finishing of
-                // `BAND` rows by its last turn, so the one before has left the queue by then.
+                // `MR` rows by its last turn, so the one before has left the queue by then.
                 unsafe {
-                    for first in (0..rows).step_by(BAND) {
-                        let (tall, wide) = (rows - first > HEIGHT, V > 1);
+                    for first in (0..rows).step_by(MR) {
+                        let (tall, wide) = (rows - first > TMM_ROWS, V > 1);
                         let (extent, mut earned) = (Extent { tall, wide }, 0);
-                        let upper = codes[first / HEIGHT];
-                        let lower = codes[first / HEIGHT + usize::from(tall)];
+                        let upper = codes[first / TMM_ROWS];
+                        let lower = codes[first / TMM_ROWS + usize::from(tall)];
                         for half in 0..halves {
-                            let column = half * 2 * WIDTH;
+                            let column = half * 2 * TMM_BYTES;
                             registers.clear();
                             for step in 0..steps {
-                                let weights = weights.as_ptr().add(step * HEIGHT * stride + column);
+                                let weights =
+                                    weights.as_ptr().add(step * TMM_ROWS * stride + column);
                                 registers.multiply(
                                     extent,
                                     [upper.at(step), lower.at(step)],
@@ -92,10 +97,10 @@ impl Sweep<'_> {
                                     stride,
                                 );
                                 for _ in 0..lines {
-                                    Native::prefetch_l2(ahead);
-                                    ahead = ahead.wrapping_add(WIDTH);
+                                    Native::prefetch_l2(next);
+                                    next = next.wrapping_add(TMM_BYTES);
                                 }
-                                earned += BAND / R;
+                                earned += MR / R;
                                 while earned >= turns && queue.finished < first {
                                     queue.finish::<R>();
                                     earned -= turns;
@@ -123,32 +128,32 @@ impl Sweep<'_> {
 type Row<const V: usize> = [Ints<Avx512>; V];
 
 /// Sums that wait for the epilogue, in a ring of two bands.
-struct Queue<'a, const V: usize, const ROUTE: Route> {
+struct Queue<'a, const V: usize, const FUSION: Fusion> {
     simd: Avx512,
-    outlet: &'a Outlet<'a>,
-    start: Start<'a, Avx512, V>,
-    /// Every route's but [`GENERAL`]'s, whose code the outlet has.
-    stages: Option<Loaded<'a, Avx512, V, ROUTE>>,
+    output: &'a OutputBlock<'a>,
+    start: Compensation<'a, Avx512, V>,
+    /// Every fusion's but [`GENERAL`]'s, whose code the output has.
+    stages: Option<PostOps<'a, Avx512, V, FUSION>>,
     ring: *mut Row<V>,
     /// The rows that have left.
     finished: usize,
 }
 
-impl<'a, const V: usize, const ROUTE: Route> Queue<'a, V, ROUTE> {
+impl<'a, const V: usize, const FUSION: Fusion> Queue<'a, V, FUSION> {
     #[inline(always)]
     fn new(
         simd: Avx512,
-        outlet: &'a Outlet<'a>,
-        room: &'a mut MaybeUninit<[Row<V>; 2 * BAND]>,
+        output: &'a OutputBlock<'a>,
+        room: &'a mut MaybeUninit<[Row<V>; 2 * MR]>,
     ) -> Self {
         Self {
             simd,
-            outlet,
-            start: outlet.start(simd, 0),
-            stages: if const { ROUTE == GENERAL } {
+            output,
+            start: output.compensation(simd, 0),
+            stages: if const { FUSION == GENERAL } {
                 None
             } else {
-                Some(outlet.stages(simd))
+                Some(output.stages(simd))
             },
             ring: room.as_mut_ptr().cast(),
             finished: 0,
@@ -158,13 +163,13 @@ impl<'a, const V: usize, const ROUTE: Route> Queue<'a, V, ROUTE> {
     /// Where a row of the block waits.
     #[inline(always)]
     fn row(&self, row: usize) -> *mut Row<V> {
-        self.ring.wrapping_add(row % (2 * BAND))
+        self.ring.wrapping_add(row % (2 * MR))
     }
 
     /// Takes the next `R` rows through the epilogue.
     ///
     /// # Safety
-    /// They must be stored, lie in one band, and be as [`Outlet::finish`] needs.
+    /// They must be stored, lie in one band, and be as [`OutputBlock::finish`] needs.
     #[inline(always)]
     unsafe fn finish<const R: usize>(&mut self) {
         let (first, from) = (self.finished, self.row(self.finished));
@@ -172,11 +177,11 @@ impl<'a, const V: usize, const ROUTE: Route> Queue<'a, V, ROUTE> {
         // SAFETY: the caller's contract.
         unsafe {
             unroll!(r < R => across!(v < V => sums[r][v] += (*from.add(r))[v]));
-            if const { ROUTE == GENERAL || R == 1 } {
+            if const { FUSION == GENERAL || R == 1 } {
                 let rows: [_; R] = std::array::from_fn(|r| first + r);
-                self.outlet.finish(self.simd, &rows, &sums);
+                self.output.finish(self.simd, &rows, &sums);
             } else if let Some(stages) = &self.stages {
-                unroll!(r < R => stages.prefetch(first + HEIGHT / 2 + r));
+                unroll!(r < R => stages.prefetch(first + TMM_ROWS / 2 + r));
                 stages.finish(first, sums);
             }
         }

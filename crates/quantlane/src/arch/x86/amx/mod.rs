@@ -11,14 +11,14 @@ use super::avx512_vnni::IceLake;
 use super::vnni::Vnni;
 use crate::arch::Kernels;
 use crate::error::Result;
-use crate::gemm::epilogue::Outlet;
+use crate::gemm::epilogue::OutputBlock;
 use crate::gemm::tile::{Packed, Packing, Panels};
 use crate::simd::LANES;
 use crate::simd::target::Target;
-use macrokernel::{BAND, Sweep};
-use registers::{Permit, WIDTH};
+use macrokernel::{MR, Macrokernel};
+use registers::{Permit, TMM_BYTES};
 
-pub(super) use rows::Lines;
+pub(super) use rows::PackedRows;
 
 /// With fewer rows, VNNI keeps up with the weights.
 const FEWEST_ROWS: usize = 5;
@@ -50,10 +50,10 @@ impl Kernels<4> for Amx {
     fn pack(self, packing: &mut Packing) -> Result<Box<dyn Packed>> {
         let (Self(target, permit), shape) = (self, packing.b.shape());
         let (depth, narrow) = (shape[0], shape[1] <= 2 * LANES);
-        if depth <= if narrow { 4 * WIDTH } else { WIDTH / 2 } {
+        if depth <= if narrow { 4 * TMM_BYTES } else { TMM_BYTES / 2 } {
             return target.pack(packing);
         }
-        let panels = Panels::new(packing, Vnni(target), WIDTH)?;
+        let panels = Panels::new(packing, Vnni(target), TMM_BYTES)?;
         Ok(Box::new(AmxPanels {
             target,
             permit,
@@ -69,12 +69,12 @@ struct AmxPanels {
 }
 
 impl Packed for AmxPanels {
-    fn tile_rows(&self) -> usize {
-        BAND
+    fn mr(&self) -> usize {
+        MR
     }
 
-    fn block_rows(&self, _row_bytes: usize) -> usize {
-        (BLOCK_BYTES / self.pitch()).clamp(BAND, MOST_ROWS)
+    fn mc(&self, _row_bytes: usize) -> usize {
+        (BLOCK_BYTES / self.pitch()).clamp(MR, MOST_ROWS)
     }
 
     fn pitch(&self) -> usize {
@@ -89,7 +89,7 @@ impl Packed for AmxPanels {
         &self,
         op: &'static str,
         rows: &[*const u8],
-        lines: &mut Lines,
+        packed: &mut PackedRows,
     ) -> Result<()> {
         if rows.len() < FEWEST_ROWS {
             return Ok(());
@@ -97,34 +97,34 @@ impl Packed for AmxPanels {
         self.target.vectorize(
             #[inline(always)]
             // SAFETY: the caller's contract.
-            || unsafe { lines.arrange(op, rows, self.pitch(), self.panels().len()) },
+            || unsafe { packed.arrange(op, rows, self.pitch(), self.panels().len()) },
         )
     }
 
     unsafe fn run(
         &self,
         rows: &[*const u8],
-        lines: &Lines,
-        panels: &mut dyn Iterator<Item = (usize, Outlet)>,
+        packed: &PackedRows,
+        panels: &mut dyn Iterator<Item = (usize, OutputBlock)>,
     ) {
         if rows.len() < FEWEST_ROWS {
             // SAFETY: the caller's contract.
-            return unsafe { self.panels.run(rows, lines, panels) };
+            return unsafe { self.panels.run(rows, packed, panels) };
         }
         // SAFETY: nothing below starts another product, or calls code from outside the crate.
         let registers = unsafe { self.permit.registers() };
-        for (panel, outlet) in panels {
-            let sweep = Sweep {
+        for (panel, output) in panels {
+            let macrokernel = Macrokernel {
                 target: self.target,
                 registers: &registers,
-                codes: lines.groups(),
+                codes: packed.groups(),
                 rows: rows.len(),
                 panel: self.panels.panel(panel),
                 last: panel + 1 == self.panels().len(),
-                outlet: &outlet,
+                output: &output,
             };
-            // SAFETY: the caller's contract, by which the lines hold the rows.
-            unsafe { sweep.run() };
+            // SAFETY: the caller's contract, by which `packed` holds the rows.
+            unsafe { macrokernel.run() };
         }
     }
 

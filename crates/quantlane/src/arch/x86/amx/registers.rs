@@ -22,9 +22,9 @@ macro_rules! reset {
 }
 
 /// The rows of a register.
-pub(super) const HEIGHT: usize = 16;
+pub(super) const TMM_ROWS: usize = 16;
 /// The bytes of one of them.
-pub(super) const WIDTH: usize = 64;
+pub(super) const TMM_BYTES: usize = 64;
 
 /// Proves that the CPU has AMX's 8-bit products, and that this process may use them.
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +47,8 @@ impl Permit {
             let (mut bytes, mut register) = ([0; 64], 0);
             bytes[0] = 1;
             while register < 8 {
-                bytes[16 + 2 * register] = WIDTH as u8;
-                bytes[48 + register] = HEIGHT as u8;
+                bytes[16 + 2 * register] = TMM_BYTES as u8;
+                bytes[48 + register] = TMM_ROWS as u8;
                 register += 1;
             }
             bytes
@@ -153,13 +153,13 @@ impl Registers {
         }
     }
 
-    /// Adds [`WIDTH`] products to each sum, wrapping. The weights are as `vpdpbusd` takes them: a
+    /// Adds [`TMM_BYTES`] products to each sum, wrapping. The weights are as `vpdpbusd` takes them: a
     /// row has four for each column. Their loads are hinted to pass through L1, which leaves it to
     /// the codes.
     ///
     /// # Safety
-    /// Each half's codes are an address and a stride, and must be [`HEIGHT`] rows of [`WIDTH`] bytes.
-    /// The weights must be as many rows, `stride` apart, with that many bytes for each half.
+    /// Each half's codes are an address and a stride, and must be [`TMM_ROWS`] rows of
+    /// [`TMM_BYTES`]. The weights must be as many rows, `stride` apart, and as wide for each half.
     #[inline(always)]
     pub(super) unsafe fn multiply(
         &self,
@@ -174,7 +174,7 @@ impl Registers {
             load!("tileloaddt1", "tmm6", weights, stride);
             update!("tdpbusd", "tmm0", "tmm4", "tmm6");
             if wide {
-                load!("tileloaddt1", "tmm7", weights.add(WIDTH), stride);
+                load!("tileloaddt1", "tmm7", weights.add(TMM_BYTES), stride);
                 update!("tdpbusd", "tmm1", "tmm4", "tmm7");
             }
             if tall {
@@ -197,12 +197,12 @@ impl Registers {
         unsafe {
             store!("tmm0", to, stride);
             if wide {
-                store!("tmm1", to.add(WIDTH), stride);
+                store!("tmm1", to.add(TMM_BYTES), stride);
             }
             if tall {
-                store!("tmm2", to.add(HEIGHT * stride), stride);
+                store!("tmm2", to.add(TMM_ROWS * stride), stride);
                 if wide {
-                    store!("tmm3", to.add(HEIGHT * stride + WIDTH), stride);
+                    store!("tmm3", to.add(TMM_ROWS * stride + TMM_BYTES), stride);
                 }
             }
         }

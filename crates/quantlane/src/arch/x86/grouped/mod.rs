@@ -10,9 +10,9 @@ use fearless_simd::prelude::*;
 use crate::arch::widening::Widening;
 use crate::context::Context;
 use crate::error::Result;
-use crate::gemm::microkernel::{Ahead, Microkernel, Panel, Sums, from_units, to_units};
+use crate::gemm::microkernel::{Microkernel, Panel, Prefetch, Sums, from_units, to_units};
 use crate::gemm::tile::{Packed, Packing, Panels, Tile};
-use crate::simd::{Ints, Level, unroll};
+use crate::simd::{Ints, LANES, Level, unroll};
 use grouping::{CHUNK_BYTES, Grouping};
 
 pub(super) use grouping::CHUNK;
@@ -23,8 +23,12 @@ pub(super) use steps::{QUAD, Steps};
 pub(super) fn pack(target: impl Steps, packing: &mut Packing) -> Result<Box<dyn Packed>> {
     let grouped = Panels::new(packing, Grouped(target), CHUNK)?;
     // Widening takes about half as long again as pairs do, and a spill as long as four rows.
-    let spills: usize = grouped.notes.iter().map(|notes| notes.spills.len()).sum();
-    if 4 * spills <= grouped.notes.len() * grouped.pitch() * 2 / 5 {
+    let spills: usize = grouped
+        .metadata
+        .iter()
+        .map(|metadata| metadata.spills.len())
+        .sum();
+    if 4 * spills <= grouped.metadata.len() * grouped.pitch() * 2 / 5 {
         return Ok(Box::new(grouped));
     }
     drop(grouped);
@@ -36,8 +40,8 @@ struct Grouped<T>(T);
 
 impl<T: Steps> Tile for Grouped<T> {
     const NAME: &str = T::NAME;
-    const STEP: usize = CHUNK;
-    const HEIGHT: usize = 4;
+    const K_STEP: usize = CHUNK;
+    const KR: usize = 4;
 
     fn unit_bytes(depth: usize) -> usize {
         depth / CHUNK * CHUNK_BYTES
@@ -51,10 +55,10 @@ impl<T: Steps> Tile for Grouped<T> {
     }
 
     fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
-        panel.notes.unpack(panel.bytes, plain.as_chunks_mut().0);
+        panel.metadata.unpack(panel.bytes, plain.as_chunks_mut().0);
     }
 
-    fn notes_bytes(grouping: &Grouping) -> usize {
+    fn metadata_bytes(grouping: &Grouping) -> usize {
         size_of_val(&grouping.spills[..])
     }
 
@@ -66,9 +70,9 @@ impl<T: Steps> Tile for Grouped<T> {
 
 impl<T: Steps> Microkernel for Grouped<T> {
     type Target = T;
-    type Notes = Grouping;
-    const ROWS: usize = T::ROWS;
-    const UNITS: usize = 1;
+    type Metadata = Grouping;
+    const MR: usize = T::MR;
+    const NR: usize = LANES;
 
     #[inline(always)]
     fn target(self) -> T {
@@ -80,18 +84,18 @@ impl<T: Steps> Microkernel for Grouped<T> {
         self,
         rows: [*const u8; R],
         panel: Panel<Grouping>,
-        ahead: Ahead,
+        next: Prefetch,
         mut sums: Sums<Self, R, V>,
     ) -> Sums<Self, R, V> {
-        let start = Ints::load_array(self.0.simd(), panel.notes.start);
+        let start = Ints::load_array(self.0.simd(), panel.metadata.start);
         unroll!(r < R => sums[r][0] += start);
         let sums = to_units(self.0, sums);
         // SAFETY: the caller's contract, and the token proves its instructions.
         let sums = unsafe {
-            match panel.notes.fours {
-                0 => steps::multiply::<T, 0, R, V>(rows, panel, ahead, sums),
-                1 => steps::multiply::<T, 1, R, V>(rows, panel, ahead, sums),
-                _ => steps::multiply::<T, 2, R, V>(rows, panel, ahead, sums),
+            match panel.metadata.fours {
+                0 => steps::multiply::<T, 0, R, V>(rows, panel, next, sums),
+                1 => steps::multiply::<T, 1, R, V>(rows, panel, next, sums),
+                _ => steps::multiply::<T, 2, R, V>(rows, panel, next, sums),
             }
         };
         from_units(self.0, sums)

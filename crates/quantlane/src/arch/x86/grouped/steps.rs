@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::arrange::NEGATED;
 use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
-use crate::gemm::microkernel::{Ahead, Panel};
+use crate::gemm::microkernel::{Panel, Prefetch};
 use crate::simd::target::Dot;
 use crate::simd::{LANES, unroll};
 
@@ -16,7 +16,7 @@ pub(crate) const QUAD: usize = 4 * LANES;
 /// and runs out of registers.
 pub(crate) trait Steps: Dot<2> {
     const NAME: &str;
-    const ROWS: usize;
+    const MR: usize;
     /// As much of two quads' weights as there are registers for. Any bytes are one.
     type Held: Copy;
 
@@ -52,7 +52,7 @@ pub(crate) trait Steps: Dot<2> {
 pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, const V: usize>(
     rows: [*const u8; R],
     panel: Panel<Grouping>,
-    ahead: Ahead,
+    next: Prefetch,
     mut sums: [[T::Unit; V]; R],
 ) -> [[T::Unit; V]; R] {
     let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
@@ -68,8 +68,8 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
             shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
         }
         for chunk in 0..chunks {
-            ahead.prefetch::<R>(8 * chunk);
-            ahead.prefetch::<R>(8 * chunk + 4);
+            next.prefetch::<R>(8 * chunk);
+            next.prefetch::<R>(8 * chunk + 4);
             if chunk + 1 < chunks {
                 (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(rows, bytes, chunk + 1));
             }
@@ -87,7 +87,7 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
             }
             steps!(0 2 4 6);
         }
-        for spill in &panel.notes.spills {
+        for spill in &panel.metadata.spills {
             let (row, weights) = (
                 spill.row as usize,
                 spill.weights.as_ptr().cast::<T::Unit>().read_unaligned(),

@@ -9,7 +9,7 @@ use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::simd::fixed_order::{self, ROUND, STRANDS};
 use crate::simd::math::exp;
-use crate::simd::{Floats, LANES, across, each, four, riffle, unroll};
+use crate::simd::{Floats, LANES, across, each, four, interleave, unroll};
 use crate::strided::Grid;
 
 /// One value of each of a unit of queries.
@@ -139,7 +139,7 @@ impl Head {
                     *row = unsafe { q.get::<S, f32>(simd, at, LANES.min(self.depth - start)) }
                         .bitcast();
                 }
-                for (to, row) in block[start..][..LANES].iter_mut().zip(riffle(square)) {
+                for (to, row) in block[start..][..LANES].iter_mut().zip(interleave(square)) {
                     row.store_array(&mut to[v]);
                 }
             }
@@ -165,7 +165,7 @@ impl Head {
                 for (row, from) in square.iter_mut().zip(&block[start..][..LANES]) {
                     *row = Floats::load_array_ref(simd, &from[v]);
                 }
-                for (query, row) in (first..queries.end).zip(riffle(square)) {
+                for (query, row) in (first..queries.end).zip(interleave(square)) {
                     let (at, count) =
                         (out.at(query, column + start), LANES.min(self.depth - start));
                     // SAFETY: the caller's contract.

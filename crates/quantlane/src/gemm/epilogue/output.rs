@@ -3,52 +3,56 @@
 use fearless_simd::prelude::*;
 
 use super::Epilogue;
-use super::loaded::{Codings, Columns, Loaded};
-use super::route::{GENERAL, Route, by_route};
-use crate::input::Coding;
+use super::fusion::{Fusion, GENERAL, by_fusion};
+use super::post_ops::{Columns, PostOps, RowQParams};
+use crate::input::RawQParams;
 use crate::simd::{Ints, LANES, across, load, unroll};
 
 /// Where the sums of a block of rows go, for one panel of columns at a time.
 #[derive(Clone)]
-pub(crate) struct Outlet<'a> {
+pub(crate) struct OutputBlock<'a> {
     epilogue: &'a Epilogue<'a>,
     first_row: usize,
-    codings: Codings<'a>,
-    /// The fastest route that the codings allow.
-    best: Route,
+    row_qparams: RowQParams<'a>,
+    /// The fastest fusion that the rows' scales allow.
+    best: Fusion,
     columns: Columns<'a>,
-    route: Route,
+    fusion: Fusion,
 }
 
-impl<'a> Outlet<'a> {
+impl<'a> OutputBlock<'a> {
     /// For rows from `first_row` of the output on, and as yet no columns.
-    pub(crate) fn new(epilogue: &'a Epilogue<'a>, first_row: usize, codings: Codings<'a>) -> Self {
-        let tame = epilogue.requantizer.is_none_or(|requantizer| {
-            let within = |coding: &Coding| coding.scale <= requantizer.largest_input_scale;
-            match codings {
-                Codings::Same(coding) => within(&coding),
-                Codings::ByRow(codings) => codings.iter().all(within),
+    pub(crate) fn new(
+        epilogue: &'a Epilogue<'a>,
+        first_row: usize,
+        row_qparams: RowQParams<'a>,
+    ) -> Self {
+        let in_range = epilogue.requantizer.is_none_or(|requantizer| {
+            let within = |qparams: &RawQParams| qparams.scale <= requantizer.largest_input_scale;
+            match row_qparams {
+                RowQParams::Same(qparams) => within(&qparams),
+                RowQParams::ByRow(row_qparams) => row_qparams.iter().all(within),
             }
         });
         Self {
             epilogue,
             first_row,
-            codings,
-            best: if tame { epilogue.route } else { GENERAL },
+            row_qparams,
+            best: if in_range { epilogue.fusion } else { GENERAL },
             columns: Columns {
                 range: 0..0,
                 sums: &[],
                 zeros: None,
             },
-            route: GENERAL,
+            fusion: GENERAL,
         }
     }
 
     /// Moves on to `columns`.
-    pub(crate) fn aim(&mut self, columns: Columns<'a>) {
+    pub(crate) fn set_columns(&mut self, columns: Columns<'a>) {
         let ragged = self.epilogue.residual.is_some() && !columns.range.len().is_multiple_of(LANES);
         let general = ragged || columns.zeros.is_some();
-        self.route = if general { GENERAL } else { self.best };
+        self.fusion = if general { GENERAL } else { self.best };
         self.columns = columns;
     }
 
@@ -57,41 +61,45 @@ impl<'a> Outlet<'a> {
         self.columns.range.len().div_ceil(LANES)
     }
 
-    pub(crate) fn route(&self) -> Route {
-        self.route
+    pub(crate) fn fusion(&self) -> Fusion {
+        self.fusion
     }
 
     /// What the sums must start at, for a tile that multiplies `code - offset`.
     #[inline(always)]
-    pub(crate) fn start<S: Simd, const V: usize>(&self, simd: S, offset: u8) -> Start<'_, S, V> {
+    pub(crate) fn compensation<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        offset: u8,
+    ) -> Compensation<'_, S, V> {
         let (mut sums, all) = ([Ints::splat(simd, 0); V], &self.columns.sums[..V * LANES]);
         across!(v < V => sums[v] = load(simd, all, v));
-        let codings = match self.codings {
-            Codings::ByRow(codings) => Some(codings),
-            Codings::Same(coding) => {
-                across!(v < V => sums[v] *= i32::from(offset) - coding.zero);
+        let row_qparams = match self.row_qparams {
+            RowQParams::ByRow(row_qparams) => Some(row_qparams),
+            RowQParams::Same(qparams) => {
+                across!(v < V => sums[v] *= i32::from(offset) - qparams.zero);
                 None
             }
         };
-        Start {
+        Compensation {
             sums,
-            codings,
+            row_qparams,
             offset,
         }
     }
 
-    /// The stages, for columns that take `V` units. `ROUTE` must be this outlet's, or [`GENERAL`].
+    /// The stages, for columns that take `V` units. `FUSION` must be this output's, or [`GENERAL`].
     #[inline(always)]
-    pub(crate) fn stages<S: Simd, const V: usize, const ROUTE: Route>(
+    pub(crate) fn stages<S: Simd, const V: usize, const FUSION: Fusion>(
         &self,
         simd: S,
-    ) -> Loaded<'_, S, V, ROUTE> {
-        assert!(self.units() == V && (ROUTE == self.route || ROUTE == GENERAL));
-        Loaded::new(
+    ) -> PostOps<'_, S, V, FUSION> {
+        assert!(self.units() == V && (FUSION == self.fusion || FUSION == GENERAL));
+        PostOps::new(
             simd,
             self.epilogue,
             self.first_row,
-            self.codings,
+            self.row_qparams,
             &self.columns,
         )
     }
@@ -100,7 +108,7 @@ impl<'a> Outlet<'a> {
     /// share this code, so it serves those that are too seldom used to repay their own.
     ///
     /// # Safety
-    /// As [`Loaded::finish`], for each row.
+    /// As [`PostOps::finish`], for each row.
     #[inline(never)]
     pub(crate) unsafe fn finish<S: Simd, const V: usize>(
         &self,
@@ -109,11 +117,11 @@ impl<'a> Outlet<'a> {
         sums: &[[Ints<S>; V]],
     ) {
         macro_rules! each_row {
-            ($route:ident) => {
+            ($fusion:ident) => {
                 simd.vectorize(
                     #[inline(always)]
                     || {
-                        let stages = self.stages::<S, V, $route>(simd);
+                        let stages = self.stages::<S, V, $fusion>(simd);
                         for (&row, &sums) in rows.iter().zip(sums) {
                             // SAFETY: the caller's contract.
                             unsafe { stages.finish(row, [sums]) };
@@ -122,26 +130,26 @@ impl<'a> Outlet<'a> {
                 )
             };
         }
-        by_route!(self.route, ROUTE => each_row!(ROUTE), each_row!(GENERAL));
+        by_fusion!(self.fusion, FUSION => each_row!(FUSION), each_row!(GENERAL));
     }
 }
 
 /// What takes the activations' zero point out of the sums. Terms may wrap, but the true sum fits.
-pub(crate) struct Start<'a, S: Simd, const V: usize> {
+pub(crate) struct Compensation<'a, S: Simd, const V: usize> {
     /// Every row's start, or else the columns' sums.
     sums: [Ints<S>; V],
-    codings: Option<&'a [Coding]>,
+    row_qparams: Option<&'a [RawQParams]>,
     offset: u8,
 }
 
-impl<S: Simd, const V: usize> Start<'_, S, V> {
+impl<S: Simd, const V: usize> Compensation<'_, S, V> {
     /// For `R` rows from `row` of the block on.
     #[inline(always)]
     pub(crate) fn rows<const R: usize>(&self, row: usize) -> [[Ints<S>; V]; R] {
         let mut start = [self.sums; R];
-        if let Some(codings) = self.codings {
-            let codings = &codings[row..][..R];
-            unroll!(r < R => across!(v < V => start[r][v] *= i32::from(self.offset) - codings[r].zero));
+        if let Some(row_qparams) = self.row_qparams {
+            let row_qparams = &row_qparams[row..][..R];
+            unroll!(r < R => across!(v < V => start[r][v] *= i32::from(self.offset) - row_qparams[r].zero));
         }
         start
     }

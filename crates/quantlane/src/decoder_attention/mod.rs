@@ -34,7 +34,7 @@ pub(crate) enum Keys<'a> {
 }
 
 /// Panics unless the operands have the sequences' rows and the call's heads, which are not empty.
-pub(crate) fn recall(
+pub(crate) fn attend(
     cx: &Context,
     op: &'static str,
     call: &Call,

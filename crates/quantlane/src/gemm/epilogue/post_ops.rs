@@ -4,28 +4,28 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::route::{self, GENERAL, Route};
+use super::fusion::{self, Fusion, GENERAL};
 use super::{Epilogue, Merge, Requantizer};
 use crate::activation::{finite_hard_swish, gelu};
 use crate::arch::{Arch, Native};
-use crate::input::Coding;
+use crate::input::RawQParams;
 use crate::simd::{
     Byte, Codes, Floats, Ints, LANES, across, four, load, partial, round_to_i32, unroll,
 };
 
 /// How a block's activations were quantized.
 #[derive(Clone, Copy)]
-pub(crate) enum Codings<'a> {
-    Same(Coding),
-    ByRow(&'a [Coding]),
+pub(crate) enum RowQParams<'a> {
+    Same(RawQParams),
+    ByRow(&'a [RawQParams]),
 }
 
-impl Codings<'_> {
+impl RowQParams<'_> {
     #[inline(always)]
-    pub(crate) fn get(self, row: usize) -> Coding {
+    pub(crate) fn get(self, row: usize) -> RawQParams {
         match self {
-            Self::Same(coding) => coding,
-            Self::ByRow(codings) => codings[row],
+            Self::Same(qparams) => qparams,
+            Self::ByRow(row_qparams) => row_qparams[row],
         }
     }
 
@@ -33,10 +33,10 @@ impl Codings<'_> {
     #[inline(always)]
     fn scales<const R: usize>(self, first: usize) -> [f32; R] {
         match self {
-            Self::Same(coding) => [coding.scale; R],
-            Self::ByRow(codings) => {
-                let codings = &codings[first..][..R];
-                std::array::from_fn(|r| codings[r].scale)
+            Self::Same(qparams) => [qparams.scale; R],
+            Self::ByRow(row_qparams) => {
+                let row_qparams = &row_qparams[first..][..R];
+                std::array::from_fn(|r| row_qparams[r].scale)
             }
         }
     }
@@ -61,12 +61,12 @@ macro_rules! tile {
 
 /// The stages for `V` units of columns, by value, so that no store makes the compiler read them again.
 ///
-/// Every route but [`GENERAL`] knows its stages, that rows are evenly spaced runs, and that a
+/// Every fusion but [`GENERAL`] knows its stages, that rows are evenly spaced runs, and that a
 /// residual's are whole units.
-pub(crate) struct Loaded<'a, S: Simd, const V: usize, const ROUTE: Route> {
+pub(crate) struct PostOps<'a, S: Simd, const V: usize, const FUSION: Fusion> {
     simd: S,
     epilogue: &'a Epilogue<'a>,
-    codings: Codings<'a>,
+    row_qparams: RowQParams<'a>,
     columns: &'a Columns<'a>,
     first_row: usize,
     count: usize,
@@ -78,13 +78,13 @@ pub(crate) struct Loaded<'a, S: Simd, const V: usize, const ROUTE: Route> {
     requantizer: Option<Requantizer>,
 }
 
-impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
+impl<'a, S: Simd, const V: usize, const FUSION: Fusion> PostOps<'a, S, V, FUSION> {
     #[inline(always)]
     pub(super) fn new(
         simd: S,
         epilogue: &'a Epilogue<'a>,
         first_row: usize,
-        codings: Codings<'a>,
+        row_qparams: RowQParams<'a>,
         columns: &'a Columns<'a>,
     ) -> Self {
         let (
@@ -106,17 +106,17 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         }
         let merge = stages.residual.map(|(_, merge)| merge);
         // Stated here, these cost nothing in the loops over rows.
-        match ROUTE {
-            route::CODES_PLUS_CODES => assert!(matches!(merge, Some(Merge::Codes(_)))),
-            route::CODES_JOINED => assert!(matches!(merge, Some(Merge::Join(_)))),
+        match FUSION {
+            fusion::CODES_PLUS_CODES => assert!(matches!(merge, Some(Merge::Codes(_)))),
+            fusion::CODES_JOINED => assert!(matches!(merge, Some(Merge::Join(_)))),
             _ => {}
         }
-        assert!(!Self::TAME_CODES || epilogue.requantizer.is_some());
+        assert!(!Self::REQUANTIZES || epilogue.requantizer.is_some());
         let other = residual.as_ref().unwrap_or(out);
         Self {
             simd,
             epilogue,
-            codings,
+            row_qparams,
             columns,
             first_row,
             count: columns.range.len(),
@@ -131,17 +131,17 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         }
     }
 
-    const TAME_CODES: bool = matches!(
-        ROUTE,
-        route::CODES
-            | route::CODES_PLUS_CODES
-            | route::CODES_JOINED
-            | route::CODES_THROUGH_HARD_SWISH
+    const REQUANTIZES: bool = matches!(
+        FUSION,
+        fusion::CODES
+            | fusion::CODES_PLUS_CODES
+            | fusion::CODES_JOINED
+            | fusion::CODES_THROUGH_HARD_SWISH
     );
 
-    /// Whether the route is `route`, or else [`GENERAL`] and so may have its stage.
-    const fn may_be(route: Route) -> bool {
-        ROUTE == route || ROUTE == GENERAL
+    /// Whether the fusion is `fusion`, or else [`GENERAL`] and so may have its stage.
+    const fn may_be(fusion: Fusion) -> bool {
+        FUSION == fusion || FUSION == GENERAL
     }
 
     /// Takes the sums of `R` rows, from `first` of the block on, through every stage. Each stage
@@ -154,7 +154,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         let (simd, stages) = (self.simd, &self.epilogue.stages);
         let mut at = [[std::ptr::null_mut(); 2]; R];
         across!(r < R => at[r] = self.addresses(first + r));
-        if const { ROUTE == GENERAL }
+        if const { FUSION == GENERAL }
             && let Some((zeros, row_sums)) = self.columns.zeros
         {
             tile!(r, v => sums[r][v] -= load::<S, Ints<S>>(simd, zeros, v) * row_sums[first + r]);
@@ -162,12 +162,12 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         // SAFETY: the caller's contract. `Epilogue::write` has checked the residual's shape, and
         // the element types.
         unsafe {
-            if const { ROUTE == route::INTEGERS }
-                || const { ROUTE == GENERAL } && stages.affine.is_none()
+            if const { FUSION == fusion::INTEGERS }
+                || const { FUSION == GENERAL } && stages.affine.is_none()
             {
                 return unroll!(r < R => unroll!(v < V => self.put_unit(sums[r][v].bitcast(), at[r][0], v)));
             }
-            let input_scales: [f32; R] = self.codings.scales(first);
+            let input_scales: [f32; R] = self.row_qparams.scales(first);
             let mut x = [self.scales; R];
             tile!(r, v =>
                 x[r][v] = sums[r][v].to_float(),
@@ -175,14 +175,14 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
                 x[r][v] *= input_scales[r],
                 x[r][v] += self.bias[v]);
             unroll!(r < R => self.add_residual(&mut x[r], at[r][1]));
-            if const { ROUTE == GENERAL } {
+            if const { FUSION == GENERAL } {
                 unroll!(r < R => x[r] = stages.activation.apply(simd, x[r]));
-            } else if const { ROUTE == route::FLOATS_THROUGH_GELU } {
+            } else if const { FUSION == fusion::FLOATS_THROUGH_GELU } {
                 unroll!(r < R => x[r] = gelu(simd, x[r]));
-            } else if const { ROUTE == route::CODES_THROUGH_HARD_SWISH } {
+            } else if const { FUSION == fusion::CODES_THROUGH_HARD_SWISH } {
                 unroll!(r < R => x[r] = finite_hard_swish(x[r]));
             }
-            if const { Self::TAME_CODES }
+            if const { Self::REQUANTIZES }
                 && let Some(Requantizer {
                     divisor,
                     zero,
@@ -193,12 +193,12 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
                 unroll!(r < R => x[r] = divisor.divide(x[r]));
                 tile!(r, v => sums[r][v] = round_to_i32(simd, x[r][v]));
                 self.put_codes(sums, zero, clamp, at);
-            } else if const { ROUTE == GENERAL }
+            } else if const { FUSION == GENERAL }
                 && let Some(output) = stages.output
             {
                 tile!(r, v => sums[r][v] = u8::round(simd, x[r][v] / output.scale()));
                 self.put_codes(sums, output.zero_point(), [0, u8::MAX], at);
-            } else if const { !Self::TAME_CODES } {
+            } else if const { !Self::REQUANTIZES } {
                 unroll!(r < R => unroll!(v < V => self.put_unit(x[r][v].bitcast(), at[r][0], v)));
             }
         }
@@ -210,17 +210,17 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
     pub(crate) fn prefetch(&self, row: usize) {
         let ([to, other], bytes) = (
             self.addresses(row),
-            V * LANES * if Self::TAME_CODES { 1 } else { 4 },
+            V * LANES * if Self::REQUANTIZES { 1 } else { 4 },
         );
         // The panel before has fetched any line that the two share.
         let ask = |start: *mut u8| across!(line < bytes.div_ceil(64) => Native::prefetch_l1(start.wrapping_add(bytes - 1 - 64 * line)));
-        if const { !Self::TAME_CODES } {
+        if const { !Self::REQUANTIZES } {
             ask(to);
         }
         if const {
             matches!(
-                ROUTE,
-                route::FLOATS_PLUS_FLOATS | route::CODES_PLUS_CODES | route::CODES_JOINED
+                FUSION,
+                fusion::FLOATS_PLUS_FLOATS | fusion::CODES_PLUS_CODES | fusion::CODES_JOINED
             )
         } {
             ask(other);
@@ -230,7 +230,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
     /// Where the columns of `row` start, in the output and in the residual.
     #[inline(always)]
     fn addresses(&self, row: usize) -> [*mut u8; 2] {
-        if const { ROUTE == GENERAL } {
+        if const { FUSION == GENERAL } {
             let (Epilogue { out, residual, .. }, column) =
                 (self.epilogue, self.columns.range.start);
             let row = self.first_row + row;
@@ -262,18 +262,18 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
     unsafe fn add_residual(&self, x: &mut [Floats<S>; V], from: *const u8) {
         // SAFETY: the caller's contract.
         unsafe {
-            if const { Self::may_be(route::FLOATS_PLUS_FLOATS) }
-                && (ROUTE != GENERAL || matches!(self.merge, Some(Merge::Floats)))
+            if const { Self::may_be(fusion::FLOATS_PLUS_FLOATS) }
+                && (FUSION != GENERAL || matches!(self.merge, Some(Merge::Floats)))
             {
                 unroll!(v < V => x[v] += match &self.epilogue.residual {
-                    Some(grid) if ROUTE == GENERAL => {
+                    Some(grid) if FUSION == GENERAL => {
                         grid.get::<S, f32>(self.simd, grid.along(from, v * LANES), self.lanes(v)).bitcast()
                     }
                     _ => Floats::load_array(self.simd, from.cast::<[f32; LANES]>().add(v).read()),
                 });
             }
-            if const { Self::may_be(route::CODES_PLUS_CODES) }
-                && let Some(Merge::Codes(Coding { scale, zero })) = self.merge
+            if const { Self::may_be(fusion::CODES_PLUS_CODES) }
+                && let Some(Merge::Codes(RawQParams { scale, zero })) = self.merge
             {
                 unroll!(v < V => x[v] += (self.residual_codes(from, v) - zero as f32) * scale);
             }
@@ -286,7 +286,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
     unsafe fn residual_codes(&self, from: *const u8, v: usize) -> Floats<S> {
         // SAFETY: the caller's contract.
         let codes = unsafe {
-            if const { ROUTE == GENERAL }
+            if const { FUSION == GENERAL }
                 && let Some(grid) = &self.epilogue.residual
             {
                 let codes =
@@ -315,7 +315,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         let simd = self.simd;
         // SAFETY: the caller's contract.
         unsafe {
-            if const { Self::may_be(route::CODES_JOINED) }
+            if const { Self::may_be(fusion::CODES_JOINED) }
                 && let Some(Merge::Join(join)) = self.merge
             {
                 let mut own = [self.scales; R];
@@ -335,7 +335,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
             let mut codes = [Codes::splat(simd, 0); R];
             unroll!(r < R => codes[r] = u8::saturate(simd, four!(|v| steps[r][v.min(V - 1)]), zero));
             across!(r < R => codes[r] = codes[r].max(low), codes[r] = codes[r].min(high));
-            if const { ROUTE == GENERAL } && !self.epilogue.out.has_runs() {
+            if const { FUSION == GENERAL } && !self.epilogue.out.has_runs() {
                 unroll!(r < R => self.epilogue.out.put::<S, u8>(codes[r], at[r][0], self.count));
             } else {
                 unroll!(r < R => partial::write::<S, V>(codes[r], at[r][0], self.count));
@@ -350,7 +350,7 @@ impl<'a, S: Simd, const V: usize, const ROUTE: Route> Loaded<'a, S, V, ROUTE> {
         let out = self.epilogue.out;
         // SAFETY: the caller's contract.
         unsafe {
-            if const { ROUTE == GENERAL } {
+            if const { FUSION == GENERAL } {
                 out.put::<S, u32>(unit, out.along(to, v * LANES), self.lanes(v));
             } else {
                 partial::write::<S, 4>(unit, to.add(4 * v * LANES), 4 * self.lanes(v));
