@@ -93,3 +93,27 @@ fn under_valgrind() {
         }
     });
 }
+
+/// The checks that walk views of any layout, at sizes that an interpreter can afford.
+#[test]
+#[ignore = "adds nothing outside Miri: docs/architecture.md has the command"]
+fn under_miri() {
+    let setting = Setting {
+        placement: Some(Placement::Heap),
+        ..Setting::DEFAULT
+    };
+    let checks: [check::Check; 7] = [
+        check::rectify::relu,
+        check::rectify::leaky_relu,
+        check::arithmetic::widening_sub,
+        check::arithmetic::quantized_add,
+        check::arithmetic::quantize,
+        check::movement::scatter,
+        check::movement::interleave,
+    ];
+    let shapes: [&[usize]; 7] = [&[], &[2, 0], &[3, 5], &[70], &[2, 3, 4], &[17, 4], &[9, 18]];
+    let rng = &mut Rng::with_seed(4);
+    for shape in shapes {
+        setting.apply(|| checks.iter().for_each(|check| check(rng, shape)));
+    }
+}
