@@ -64,7 +64,7 @@ fn tangled(mut graph: Graph) -> Vec<String> {
 #[test]
 fn no_module_imports_one_that_imports_it() {
     for name in ["quantlane", "quantlane-candle", "quantlane-burn"] {
-        let modules = graph(&source(name), &["crate::"]);
+        let mut modules = graph(&source(name), &["crate::"]);
         for (module, imports) in &modules {
             let hidden = imports.iter().find(|import| !modules.contains_key(*import));
             assert_eq!(
@@ -72,15 +72,19 @@ fn no_module_imports_one_that_imports_it() {
                 "{name}'s {module} imports through the crate root"
             );
         }
+        // It implements the traits of the modules that call it. The next test bounds its imports.
+        modules.remove("arch");
         assert_eq!(tangled(modules), [""; 0], "in {name}");
     }
     for folder in [
+        "arch/arm",
+        "arch/x86",
+        "arch/x86/amx",
+        "arch/x86/grouped",
         "conv",
         "file",
         "gemm",
         "gemm/epilogue",
-        "gemm/tile",
-        "gemm/tile/avx2",
         "layers",
         "model",
         "strided",
@@ -105,6 +109,30 @@ fn the_kernel_crate_is_in_layers() {
             .find(|upper| modules[*lower].contains(**upper));
         assert_eq!(upward, None, "{lower} imports from above");
     }
+    let allowed = ["buffer", "context", "error", "gemm", "simd"];
+    let arch = modules.remove("arch").unwrap();
+    let other = arch.iter().find(|name| !allowed.contains(&name.as_str()));
+    assert_eq!(other, None, "arch imports more than a tile needs");
     modules.get_mut("simd").unwrap().insert("ops".into());
     assert!(!tangled(modules).is_empty(), "a cycle would go unnoticed");
+}
+
+#[test]
+fn only_arch_names_an_architecture() {
+    let arch = source("quantlane").join("arch");
+    let entries = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap());
+    for library in entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates")) {
+        for path in entries(&library.path().join("src")).map(|entry| entry.path()) {
+            let code = code(&path);
+            let words = [
+                "target_arch",
+                "target_feature",
+                "std::arch",
+                "core::arch",
+                "asm!",
+            ];
+            let word = words.iter().find(|word| code.contains(**word));
+            assert_eq!(word.is_some(), path == arch, "{word:?} in {path:?}");
+        }
+    }
 }
