@@ -5,9 +5,6 @@ use quantlane::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::nn::attention::AttentionConfig;
-use crate::nn::rope::RopeTables;
-
 /// The element type of a float tensor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -126,33 +123,6 @@ impl<B: Backend> Clone for Data<B> {
             Self::Codes(x) => Self::Codes(x.clone()),
         }
     }
-}
-
-/// A backend's matrices with a row for each token.
-pub trait Sequences: Backend {
-    /// What is added to attention's scores.
-    type Bias;
-
-    /// The shape of `bias`.
-    fn bias_shape(bias: &Self::Bias) -> Vec<usize>;
-
-    /// Lends `bias` to `run` as f32, with the care for gradients of [`apply`](Backend::apply).
-    fn with_bias(
-        op: &'static str,
-        bias: &Self::Bias,
-        run: impl Fn(&View<f32>) -> Outcome<Self::Floats, Self>,
-    ) -> Outcome<Self::Floats, Self>;
-
-    /// `x`, shaped `[tokens, heads * depth]`, rotated by the framework's own operations.
-    fn rotate(x: Self::Floats, tables: RopeTables) -> Outcome<Self::Floats, Self>;
-
-    /// The framework's own attention within one sequence, whose shapes have been checked. `bias` may be
-    /// longer than it.
-    fn attend(
-        config: &AttentionConfig,
-        operands: [Self::Floats; 3],
-        bias: Option<&Self::Bias>,
-    ) -> Outcome<Self::Floats, Self>;
 }
 
 /// A backend's batches of images.

@@ -20,7 +20,7 @@ mod shape;
 mod signatures;
 mod storable;
 
-pub use backend::{Backend, Data, FloatType, Images, Outcome, Sequences, Work};
+pub use backend::{Backend, Data, FloatType, Images, Outcome, Work};
 pub use layer::float::{FloatLayer, Parameters};
 pub use layer::identity::{Builder, Origin, Sketch};
 pub use layer::kernel::Kernel;
@@ -28,7 +28,7 @@ pub use layer::snapshot::Snapshot;
 pub use layer::spec::{Kind, Spec};
 pub use layer::state::{Layer, State};
 pub use layer::table::Table;
-pub use nn::attention::AttentionConfig;
+pub use nn::attention::{AttentionConfig, Sequences};
 pub use nn::cache::Cache;
 pub use nn::feature_map::FeatureMap;
 pub use nn::rope::RopeTables;

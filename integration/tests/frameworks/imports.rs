@@ -1,4 +1,4 @@
-//! The modules of the three library crates import one way.
+//! The modules of the library crates import one way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -63,8 +63,15 @@ fn tangled(mut graph: Graph) -> Vec<String> {
 
 #[test]
 fn no_module_imports_one_that_imports_it() {
-    for name in ["quantlane", "quantlane-candle", "quantlane-burn"] {
+    for name in [
+        "quantlane",
+        "quantlane-model",
+        "quantlane-candle",
+        "quantlane-burn",
+    ] {
         let mut modules = graph(&source(name), &["crate::"]);
+        // Its macros expand in the adapters, which see only the crate root.
+        modules.remove("signatures");
         for (module, imports) in &modules {
             let hidden = imports.iter().find(|import| !modules.contains_key(*import));
             assert_eq!(
@@ -86,12 +93,18 @@ fn no_module_imports_one_that_imports_it() {
         "gemm",
         "gemm/epilogue",
         "layers",
-        "model",
         "strided",
     ] {
         let absolute = format!("crate::{}::", folder.replace('/', "::"));
         let modules = graph(&source("quantlane").join(folder), &["super::", &absolute]);
         assert_eq!(tangled(modules), [""; 0], "in {folder}");
+    }
+    for folder in ["layer", "nn", "quantizer"] {
+        let modules = graph(
+            &source("quantlane-model").join(folder),
+            &[&format!("crate::{folder}::")],
+        );
+        assert_eq!(tangled(modules), [""; 0], "in quantlane-model's {folder}");
     }
     for name in ["quantlane-candle", "quantlane-burn"] {
         let modules = graph(&source(name).join("nn"), &["super::"]);

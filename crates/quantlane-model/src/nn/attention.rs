@@ -7,7 +7,7 @@ use quantlane::{
     Array, AttentionOptions, Context, KvCache, Result, Rope, View, attention, rope, self_attention,
 };
 
-use crate::backend::{Outcome, Sequences};
+use crate::backend::{Backend, Outcome};
 use crate::error::{bail, zeroed};
 use crate::layer::state::Layer;
 use crate::nn::cache::Cache;
@@ -26,6 +26,33 @@ pub struct AttentionConfig {
     pub options: AttentionOptions,
     /// What rotates the queries and the keys, if anything does.
     pub rope: Option<Rope>,
+}
+
+/// A backend's matrices with a row for each token.
+pub trait Sequences: Backend {
+    /// What is added to attention's scores.
+    type Bias;
+
+    /// The shape of `bias`.
+    fn bias_shape(bias: &Self::Bias) -> Vec<usize>;
+
+    /// Lends `bias` to `run` as f32, with the care for gradients of [`apply`](Backend::apply).
+    fn with_bias(
+        op: &'static str,
+        bias: &Self::Bias,
+        run: impl Fn(&View<f32>) -> Outcome<Self::Floats, Self>,
+    ) -> Outcome<Self::Floats, Self>;
+
+    /// `x`, shaped `[tokens, heads * depth]`, rotated by the framework's own operations.
+    fn rotate(x: Self::Floats, tables: RopeTables) -> Outcome<Self::Floats, Self>;
+
+    /// The framework's own attention within one sequence, whose shapes have been checked. `bias` may be
+    /// longer than it.
+    fn attend(
+        config: &AttentionConfig,
+        operands: [Self::Floats; 3],
+        bias: Option<&Self::Bias>,
+    ) -> Outcome<Self::Floats, Self>;
 }
 
 impl<F> Layer<F> {

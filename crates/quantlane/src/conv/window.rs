@@ -172,6 +172,8 @@ pub struct Pool2dOptions {
     pub count_padding: bool,
 }
 
+type Window = (std::ops::Range<usize>, usize);
+
 impl Pool2dOptions {
     /// Windows that touch each other, with no padding.
     pub const fn new(kernel: [usize; 2]) -> Self {
@@ -216,7 +218,7 @@ impl Pool2dOptions {
     ///
     /// # Errors
     /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
-    pub fn windows(self, shape: &[usize]) -> Result<[Vec<(std::ops::Range<usize>, usize)>; 2]> {
+    pub fn windows(self, shape: &[usize]) -> Result<[Vec<Window>; 2]> {
         let (op, (_, slides)) = ("pool2d", self.floored("pool2d", shape)?);
         let along = |axis: usize| {
             let window = |i| (slides[axis].pixels(i), self.counted(slides, axis, i));
