@@ -1,7 +1,7 @@
 //! The README's programs run, and the README shows them as they are here.
 //!
 //! They are not doctests, since the Burn one is written for the `burn` crate that users depend on.
-//! `scripts/check-install` builds it against that one.
+//! `scripts/check/install` builds it against that one.
 
 macro_rules! programs {
     ($($name:ident: $path:literal,)+) => {$(

@@ -1,4 +1,4 @@
-//! The cases of ONNX's operator tests that `scripts/make-onnx-cases.py` took.
+//! The cases of ONNX's operator tests that `scripts/fixtures/make-onnx-cases.py` took.
 //!
 //! Where an operation takes codes, the case's floats are quantized, and the result may be off by the
 //! roundings that this adds.

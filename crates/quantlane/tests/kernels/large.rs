@@ -69,7 +69,7 @@ fn measure<T: Value>(
 }
 
 #[test]
-#[ignore = "slow, and needs 3 GiB: run scripts/test-memory --large"]
+#[ignore = "slow, and needs 3 GiB: run scripts/check/memory --large"]
 fn up_to_a_gibibyte() {
     const WIDTH: usize = 1 << 13;
     let cx = Context::new().unwrap().with_threads(&Pool);

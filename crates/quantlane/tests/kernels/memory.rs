@@ -80,7 +80,7 @@ fn a_very_large_interleave() {
 
 /// The checks compare each element of each new output, so Valgrind sees any that was not written.
 #[test]
-#[ignore = "adds nothing outside Valgrind: run scripts/test-memory"]
+#[ignore = "adds nothing outside Valgrind: run scripts/check/memory"]
 fn under_valgrind() {
     let setting = Setting {
         placement: Some(Placement::Heap),
