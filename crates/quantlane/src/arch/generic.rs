@@ -1,18 +1,19 @@
 //! The steps that an architecture may have better instructions for, each in generic code.
 
+use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x32, u8x16, u8x32, u16x16, u16x32};
 use half::f16;
 
 use super::Isa;
-use crate::simd::{Block, Codes, Floats, Ints, LANES};
+use crate::simd::{Block, Codes, Floats, Ints, LANES, each};
 
 /// The alignment that [`Arch::stream`] needs.
 pub(crate) const STREAM_ALIGN: usize = 16;
 
 /// What an architecture provides to all of its instruction sets. Every method must be
 /// `#[inline(always)]`, and give the result that it gives here.
-pub(crate) trait Arch {
+pub(crate) trait Arch: Sized {
     /// The vectors that every CPU of the target has.
     type Baseline: Simd;
     /// What a tile keeps of a thread's block of rows, beside a pointer to each.
@@ -50,22 +51,28 @@ pub(crate) trait Arch {
     #[inline(always)]
     fn fence() {}
 
-    /// `bytes` from `from`, then zeros, if the level has masked loads.
-    ///
-    /// # Safety
-    /// They must be readable, and no more than a block.
+    /// Whether the level has masked loads and stores.
     #[inline(always)]
-    unsafe fn masked_load<S: Simd>(_: S, _from: *const u8, _bytes: usize) -> Option<Codes<S>> {
-        None
+    fn has_masks<S: Simd>(_: S) -> bool {
+        false
     }
 
-    /// Writes the first `bytes` of `codes` if the level has masked stores, and says whether it has.
+    /// `bytes` from `from`, then zeros.
     ///
     /// # Safety
-    /// They must be writable, and no more than a block.
+    /// The level must have masks. The bytes must be readable, and no more than a block.
     #[inline(always)]
-    unsafe fn masked_store<S: Simd>(_codes: Codes<S>, _to: *mut u8, _bytes: usize) -> bool {
-        false
+    unsafe fn masked_load<S: Simd>(_: S, _from: *const u8, _bytes: usize) -> Codes<S> {
+        unreachable!("the level has no masks")
+    }
+
+    /// Writes the first `bytes` of `codes`.
+    ///
+    /// # Safety
+    /// The level must have masks. The bytes must be writable, and no more than a block.
+    #[inline(always)]
+    unsafe fn masked_store<S: Simd>(_codes: Codes<S>, _to: *mut u8, _bytes: usize) {
+        unreachable!("the level has no masks")
     }
 
     /// A unit of codes, as floats.
@@ -134,15 +141,33 @@ pub(crate) trait Arch {
         values.map(|value| f16::from_f32_const(value).to_bits())
     }
 
-    /// A whole unit of f16, if the level has one instruction for that.
+    /// [`f16x8_to_f32`](Self::f16x8_to_f32), on a whole unit.
     #[inline(always)]
-    fn f16x16_to_f32<S: Simd>(_: S, _bits: u16x16<S>) -> Option<Floats<S>> {
-        None
+    fn f16_to_f32<S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S> {
+        widen_by_eights::<Self, S>(simd, bits)
     }
 
-    /// The inverse of [`f16x16_to_f32`](Self::f16x16_to_f32).
+    /// [`f32x8_to_f16`](Self::f32x8_to_f16), on a whole unit.
     #[inline(always)]
-    fn f32x16_to_f16<S: Simd>(_: S, _values: Floats<S>) -> Option<u16x16<S>> {
-        None
+    fn f32_to_f16<S: Simd>(simd: S, values: Floats<S>) -> u16x16<S> {
+        narrow_by_eights::<Self, S>(simd, values)
     }
+}
+
+#[inline(always)]
+pub(super) fn widen_by_eights<A: Arch, S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S> {
+    let eights: [[u16; 8]; 2] = cast(bits.to_array());
+    Floats::load_array(
+        simd,
+        cast(each!([0 1], |i| A::f16x8_to_f32(simd, eights[i]))),
+    )
+}
+
+#[inline(always)]
+pub(super) fn narrow_by_eights<A: Arch, S: Simd>(simd: S, values: Floats<S>) -> u16x16<S> {
+    let eights: [[f32; 8]; 2] = cast(values.to_array());
+    u16x16::load_array(
+        simd,
+        cast(each!([0 1], |i| A::f32x8_to_f16(simd, eights[i]))),
+    )
 }

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u16x16, u32x16};
 use half::{bf16, f16};
 
-use super::{Floats, each};
+use super::Floats;
 use crate::arch::{Arch, Native};
 use crate::element::Float;
 
@@ -43,25 +43,11 @@ impl Half for f16 {
 
     #[inline(always)]
     fn widen<S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S> {
-        if let Some(unit) = Native::f16x16_to_f32(simd, bits) {
-            return unit;
-        }
-        let eights: [[u16; 8]; 2] = bytemuck::cast(bits.to_array());
-        Floats::load_array(
-            simd,
-            bytemuck::cast(each!([0 1], |i| Native::f16x8_to_f32(simd, eights[i]))),
-        )
+        Native::f16_to_f32(simd, bits)
     }
 
     #[inline(always)]
     fn narrow<S: Simd>(simd: S, values: Floats<S>) -> u16x16<S> {
-        if let Some(unit) = Native::f32x16_to_f16(simd, values) {
-            return unit;
-        }
-        let eights: [[f32; 8]; 2] = bytemuck::cast(values.to_array());
-        u16x16::load_array(
-            simd,
-            bytemuck::cast(each!([0 1], |i| Native::f32x8_to_f16(simd, eights[i]))),
-        )
+        Native::f32_to_f16(simd, values)
     }
 }

@@ -19,9 +19,9 @@ pub(crate) unsafe fn read<S: Simd, const MOST: usize>(
     from: *const u8,
     bytes: usize,
 ) -> Codes<S> {
-    // SAFETY: the caller's contract.
-    if let Some(codes) = unsafe { Native::masked_load(simd, from, bytes) } {
-        return codes;
+    if Native::has_masks(simd) {
+        // SAFETY: the caller's contract, and the level has masks.
+        return unsafe { Native::masked_load(simd, from, bytes) };
     }
     /// Out of line, so that the usual case stays in registers.
     #[cold]
@@ -48,11 +48,12 @@ pub(crate) unsafe fn read<S: Simd, const MOST: usize>(
 /// They must be writable, and `bytes <= MOST * LANES <= BLOCK`.
 #[inline(always)]
 pub(crate) unsafe fn write<S: Simd, const MOST: usize>(codes: Codes<S>, to: *mut u8, bytes: usize) {
+    if Native::has_masks(codes.simd) {
+        // SAFETY: the caller's contract, and the level has masks.
+        return unsafe { Native::masked_store(codes, to, bytes) };
+    }
     // SAFETY: the caller's contract.
     unsafe {
-        if Native::masked_store(codes, to, bytes) {
-            return;
-        }
         if bytes == MOST * LANES {
             to.copy_from_nonoverlapping(codes.to_array().as_ptr(), MOST * LANES);
         } else {

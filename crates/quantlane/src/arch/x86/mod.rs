@@ -19,6 +19,7 @@ use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx2, Sse2, i16x32, u8x32, u16x16};
 
+use super::generic::{narrow_by_eights, widen_by_eights};
 use super::{Arch, Isa, STREAM_ALIGN};
 use crate::simd::{Block, Codes, Floats, Ints, LANES, four};
 use sse2::Plain;
@@ -64,22 +65,22 @@ impl Arch for X86 {
     }
 
     #[inline(always)]
-    unsafe fn masked_load<S: Simd>(simd: S, from: *const u8, bytes: usize) -> Option<Codes<S>> {
-        simd.level().as_avx512()?;
-        // SAFETY: the token proves both instructions, and only the bytes under the mask are read.
-        let block = unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(!0, bytes as u32), from.cast()) };
-        Some(Codes::load_array(simd, cast(block)))
+    fn has_masks<S: Simd>(simd: S) -> bool {
+        simd.level().as_avx512().is_some()
     }
 
     #[inline(always)]
-    unsafe fn masked_store<S: Simd>(codes: Codes<S>, to: *mut u8, bytes: usize) -> bool {
-        let has_masks = codes.simd.level().as_avx512().is_some();
-        if has_masks {
-            let block = cast(codes.to_array());
-            // SAFETY: the token proves both instructions, and only the bytes under the mask are written.
-            unsafe { _mm512_mask_storeu_epi8(to.cast(), _bzhi_u64(!0, bytes as u32), block) };
-        }
-        has_masks
+    unsafe fn masked_load<S: Simd>(simd: S, from: *const u8, bytes: usize) -> Codes<S> {
+        // SAFETY: a level with masks has both instructions, and only the masked bytes are read.
+        let block = unsafe { _mm512_maskz_loadu_epi8(_bzhi_u64(!0, bytes as u32), from.cast()) };
+        Codes::load_array(simd, cast(block))
+    }
+
+    #[inline(always)]
+    unsafe fn masked_store<S: Simd>(codes: Codes<S>, to: *mut u8, bytes: usize) {
+        let block = cast(codes.to_array());
+        // SAFETY: a level with masks has both instructions, and only the masked bytes are written.
+        unsafe { _mm512_mask_storeu_epi8(to.cast(), _bzhi_u64(!0, bytes as u32), block) }
     }
 
     #[inline(always)]
@@ -152,13 +153,19 @@ impl Arch for X86 {
     }
 
     #[inline(always)]
-    fn f16x16_to_f32<S: Simd>(simd: S, bits: u16x16<S>) -> Option<Floats<S>> {
-        Some(zmm::f16_to_f32(simd.level().as_avx512()?, bits.to_array()).simd_into(simd))
+    fn f16_to_f32<S: Simd>(simd: S, bits: u16x16<S>) -> Floats<S> {
+        if let Some(avx512) = simd.level().as_avx512() {
+            return zmm::f16_to_f32(avx512, bits.to_array()).simd_into(simd);
+        }
+        widen_by_eights::<Self, S>(simd, bits)
     }
 
     #[inline(always)]
-    fn f32x16_to_f16<S: Simd>(simd: S, values: Floats<S>) -> Option<u16x16<S>> {
-        Some(zmm::f32_to_f16(simd.level().as_avx512()?, values.to_array()).simd_into(simd))
+    fn f32_to_f16<S: Simd>(simd: S, values: Floats<S>) -> u16x16<S> {
+        if let Some(avx512) = simd.level().as_avx512() {
+            return zmm::f32_to_f16(avx512, values.to_array()).simd_into(simd);
+        }
+        narrow_by_eights::<Self, S>(simd, values)
     }
 }
 
