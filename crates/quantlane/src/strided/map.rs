@@ -138,7 +138,8 @@ unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresse
             0
         };
         let mut edges = MaybeUninit::<[Block<K::Out>; 2]>::uninit();
-        let [tail, head] = [0, BLOCK].map(|at| edges.as_mut_ptr().cast::<K::Out>().add(at));
+        let tail = edges.as_mut_ptr().cast::<K::Out>();
+        let head = tail.add(BLOCK);
         // One loop serves all three, so that the kernel is compiled once.
         let parts = [
             (last, last + 1, tail),
