@@ -41,7 +41,7 @@ macro_rules! target {
             $(#[$doc])* $name: [Avx512, avx512,
             "adx,aes,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi,\
              avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq,bmi1,bmi2,cmpxchg16b,fma,fxsr,gfni,\
-             lzcnt,movbe,pclmulqdq,popcnt,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"] $($rest)+
+             lzcnt,movbe,pclmulqdq,popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave,xsavec,xsaveopt,xsaves"] $($rest)+
         }
     };
     ($(#[$doc:meta])* $name:ident: [$level:ident, $detect:ident, $implied:literal] $(+ $extra:tt)*,
@@ -78,9 +78,13 @@ macro_rules! target {
                 #[target_feature(enable = $implied)]
                 $(#[target_feature(enable = $extra)])*
                 fn with_features<R>(f: impl FnOnce() -> R) -> R {
+                    // This compiles only if every feature of the level is enabled here. With one
+                    // missing, none of its methods would be inlined, and products run at half speed.
+                    #[cfg(test)]
+                    let _ = fearless_simd::$level::assume_supported();
                     f()
                 }
-                // SAFETY: `new` found the level, and each of the extra features.
+                // SAFETY: `new` found the level, as `$detect` argues, and each of the extra features.
                 unsafe { with_features(f) }
             }
 
