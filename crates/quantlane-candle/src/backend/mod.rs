@@ -5,13 +5,14 @@ mod sequences;
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::sync::Mutex;
 
 use candle_core::{DType, Result, Tensor};
-use quantlane::{Activation, Context, ErrorKind, QParams, Quantized, View};
+use quantlane::{Activation, Array, Context, ErrorKind, QParams, Quantized, View};
 use quantlane_model::{Backend, Data, FloatType, Work};
 use smallvec::SmallVec;
 
-use crate::bridge::{Operand, Output};
+use crate::bridge::Output;
 use crate::custom_op::{apply, apply_differentiable, check_untracked, inspect};
 use crate::error::{Failure, refusal};
 use crate::halves::{narrow, single, widen};
@@ -68,7 +69,7 @@ impl Backend for Candle {
         {
             tensors[i] = widen(op, (names[i], x))?;
         }
-        let params = Cell::new(None);
+        let (params, held) = (Cell::new(None), Cell::new(None));
         let y = apply::<N>(
             op,
             std::array::from_fn(|i| (names[i], &*tensors[i])),
@@ -78,6 +79,11 @@ impl Backend for Candle {
                     inputs.push(operand.input(params)?);
                 }
                 Ok(match work(cx, &inputs)? {
+                    // It becomes a tensor below, as one that has a place in the graph.
+                    quantlane::Output::Floats(y) if source.is_some() => {
+                        held.set(Some(y));
+                        Output::new(Array::<f32>::new(Vec::new(), &[0])?)
+                    }
                     quantlane::Output::Floats(y) => Output::new(y),
                     quantlane::Output::Codes(y) => {
                         params.set(Some(*y.params()));
@@ -92,9 +98,10 @@ impl Backend for Candle {
                 params,
             )));
         }
-        let y = source
-            .iter()
-            .try_fold(y, |y, source| refusing_backward(op, &y, source))?;
+        let y = match held.take().zip(source) {
+            Some((y, source)) => refusing_backward(op, y, &source)?,
+            None => y,
+        };
         Ok(Data::Floats(narrow(op, y, parts[0].0.dtype())?))
     }
 
@@ -144,24 +151,26 @@ impl Backend for Candle {
     }
 }
 
-/// A copy of `y`, which a kernel made from the tracked `source`. The backward pass fails there,
-/// where it would otherwise stop without a word.
-#[cold]
-fn refusing_backward(op: &'static str, y: &Tensor, source: &Tensor) -> Result<Tensor> {
-    let why = "the layer is quantized, and has no gradient";
-    let (shape, inputs) = (y.shape().clone(), [("y", &single(y)?), ("x", source)]);
-    let copy = move |cx: &Context, [y, _]: [Operand; 2]| {
-        let storage = candle_core::CpuStorage::F32(y.view()?.to_vec(cx)?);
-        Ok(Output {
-            storage,
-            shape: shape.clone(),
-            channels_last: false,
-        })
-    };
-    apply_differentiable(op, inputs, copy, move |_, _| {
-        Err(refusal(ErrorKind::Gradient, op, why))
-    })?
-    .to_dtype(y.dtype())
+/// `y`, which a kernel made from the tracked `source`. The backward pass fails there, where it would
+/// otherwise stop without a word.
+fn refusing_backward(op: &'static str, y: Array<f32>, source: &Tensor) -> Result<Tensor> {
+    let (y, why) = (
+        Mutex::new(Some(y)),
+        "the layer is for inference, and has no gradient",
+    );
+    apply_differentiable(
+        op,
+        [("x", source)],
+        move |_, _| {
+            Ok(Output::new(
+                y.lock()
+                    .ok()
+                    .and_then(|mut y| y.take())
+                    .expect("an op runs once"),
+            ))
+        },
+        move |_, _| Err(refusal(ErrorKind::Gradient, op, why)),
+    )
 }
 
 /// `x`, of a type that candle can multiply on its device.

@@ -2,8 +2,8 @@
 
 use candle_core::{D, Result, Tensor};
 use candle_nn::ops::{softmax, softmax_last_dim};
-use quantlane::View;
-use quantlane_model::{AttentionConfig, RopeTables, Sequences};
+use quantlane::{Array, View};
+use quantlane_model::{AttentionConfig, Backend, RopeTables, Sequences};
 
 use super::{Candle, Outcome, for_product, refusing_backward};
 use crate::custom_op::lend;
@@ -25,11 +25,11 @@ impl Sequences for Candle {
         let y = lend(op, &[("bias", &single(&bias.detach())?)], |bias| {
             Ok(run(&bias[0].view().map_err(to_candle)?)?)
         })?;
-        Ok(if bias.track_op() {
-            refusing_backward(op, &y, bias)?
-        } else {
-            y
-        })
+        if !bias.track_op() {
+            return Ok(y);
+        }
+        let values = Array::new(Self::read(&y, |cx, y| y.to_vec(cx))?, y.dims())?;
+        Ok(refusing_backward(op, values, bias)?.to_dtype(y.dtype())?)
     }
 
     fn rotate(x: Tensor, tables: RopeTables) -> Outcome<Tensor> {

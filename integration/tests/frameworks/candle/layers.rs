@@ -61,6 +61,17 @@ fn layers_are_modules_that_run_on_tracked_input() -> Result<()> {
 }
 
 #[test]
+fn a_tracked_input_gives_the_same_layout() -> Result<()> {
+    let x = Var::ones((1, 1, 3, 4), DType::F32, &Cpu)?;
+    for x in [x.as_tensor(), &x.detach()] {
+        let y = conv()?.forward(x)?;
+        assert_eq!(y.track_op(), x.track_op());
+        assert!(y.permute((0, 2, 3, 1))?.is_contiguous());
+    }
+    Ok(())
+}
+
+#[test]
 fn codes_cast_from_a_tracked_tensor_are_refused() -> Result<()> {
     let codes = Var::new(&[1f32, 2.0], &Cpu)?.to_dtype(DType::U8)?;
     let x = Quantized::new(codes, QParams::u8(1.0, 0).unwrap());
