@@ -29,7 +29,7 @@ pub trait FloatLayer: Clone + Send + Sync {
 /// A float layer's parameters.
 #[derive(Clone, Copy)]
 pub struct Parameters<'a> {
-    /// Shaped as its [`Spec`] says.
+    /// Shaped as its [`Spec`](crate::Spec) says.
     pub weight: &'a View<'a, f32>,
     /// One for each output.
     pub bias: Option<&'a [f32]>,

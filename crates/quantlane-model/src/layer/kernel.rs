@@ -12,9 +12,9 @@ use crate::shape::as_images;
 /// A layer on Quantlane's own code.
 #[derive(Clone, Debug)]
 pub enum Kernel {
-    /// For [`Kind::Linear`].
+    /// For [`Kind::Linear`](crate::Kind::Linear).
     Linear(QLinear),
-    /// For [`Kind::Conv`].
+    /// For [`Kind::Conv`](crate::Kind::Conv).
     Conv {
         /// The convolution, with the ranges that calibration gave it.
         conv: QConv2d,
@@ -22,15 +22,15 @@ pub enum Kernel {
         /// result becomes codes first, as it must if it has an activation.
         adds_shortcut: bool,
     },
-    /// For [`Kind::Norm`].
+    /// For [`Kind::Norm`](crate::Kind::Norm).
     Norm(LayerNorm),
-    /// For [`Kind::RmsNorm`].
+    /// For [`Kind::RmsNorm`](crate::Kind::RmsNorm).
     RmsNorm(RmsNorm),
-    /// For [`Kind::Embedding`].
+    /// For [`Kind::Embedding`](crate::Kind::Embedding).
     Embedding(Table),
-    /// For [`Kind::Join`]: the parameters of the result, if the samples gave it a range.
+    /// For [`Kind::Join`](crate::Kind::Join): the parameters of the result, if the samples gave it a range.
     Join(Option<QParams>),
-    /// For [`Kind::Stateless`].
+    /// For [`Kind::Stateless`](crate::Kind::Stateless).
     Stateless,
 }
 

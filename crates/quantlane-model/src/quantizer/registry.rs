@@ -173,7 +173,7 @@ impl<F: FloatLayer> Registry<F> {
         Ok(stored)
     }
 
-    /// [`check`](crate::layer::identity::LayerIdentity::check)s a layer whose float tensors have left the
+    /// The checks of [`layer`](Self::layer), for one whose float tensors have left the
     /// file already.
     pub fn check_layer(&self, name: &str, spec: &Spec, origin: &Origin) -> Result<()> {
         let identity = self.identity.as_ref().and_then(|all| all.layers.get(name));

@@ -20,7 +20,7 @@ const OP: &str = "QConv2d";
 /// weights.
 ///
 /// It rounds as [`QLinear`](crate::QLinear) does, and dynamic quantization takes each image as a
-/// row. The output is [channels-last](Array::is_channels_last), which is also the fastest input.
+/// row. The output is [channels-last](crate::Array::is_channels_last), which is also the fastest input.
 ///
 /// ```
 /// use quantlane::{Context, Conv2dOptions, QConv2d, QWeights, View};
