@@ -28,7 +28,8 @@ need_packages() {
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || sudo=(sudo)
     "${sudo[@]}" apt-get update -qq >&2
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+    # In a session of its own, since a failed CI run ends its jobs, and that would leave dpkg half done.
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive setsid --wait apt-get install -y -qq "${missing[@]}" >&2
 }
 
 # Usage: need_python NAME REQUIREMENT...
