@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use crate::error::{Result, bail};
 use crate::simd::math::{exp, inverse_erfc, small_tanh};
-use crate::simd::{Floats, across};
+use crate::simd::{BLOCK, Floats, Level, across, dispatch, four, load, store};
 
 /// An activation that an operation applies to its result before storing it.
 ///
@@ -47,6 +47,24 @@ impl Activation {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Applies it to `values`, which should be few enough to be in the cache.
+    #[inline(never)]
+    pub(crate) fn apply_to_run(self, level: Level, values: &mut [f32]) {
+        if self == Self::None {
+            return;
+        }
+        let (blocks, tail) = values.as_chunks_mut::<BLOCK>();
+        let mut last = [0.0; BLOCK];
+        last[..tail.len()].copy_from_slice(tail);
+        dispatch!(level, simd => {
+            for block in blocks.iter_mut().chain((!tail.is_empty()).then_some(&mut last)) {
+                let y = self.apply(simd, four!(|i| load(simd, block, i)));
+                let _ = four!(|i| store(y[i], block, i));
+            }
+        });
+        tail.copy_from_slice(&last[..tail.len()]);
     }
 
     /// NaN stays NaN.

@@ -30,6 +30,7 @@ mod arch;
 mod array;
 mod buffer;
 mod calibrate;
+mod channels;
 mod context;
 mod conv;
 mod convert;
@@ -53,6 +54,7 @@ mod quantized;
 mod recipe;
 mod report;
 mod simd;
+mod softmax;
 mod strided;
 mod tasks;
 mod threads;
@@ -63,6 +65,7 @@ pub use activation::Activation;
 pub use array::Array;
 pub use calibrate::Calibrator;
 pub use context::Context;
+pub use conv::transposed::ConvTransposeOptions;
 pub use conv::window::{Conv1dOptions, Conv2dOptions, Pool2dOptions};
 pub use element::{Code, Element, Float, HalfFloat, Index, Signed, Widening};
 pub use error::{Error, ErrorKind, Result};
@@ -70,13 +73,18 @@ pub use file::ModelFile;
 pub use half::{bf16, f16};
 pub use isa::Isa;
 pub use layers::{
-    BatchNorm, Input, KvCache, LayerInput, LayerNorm, LayerOptions, Output, OutputKind, QConv1d,
-    QConv2d, QEmbedding, QLayer, QLinear, QWeights, RmsNorm, WeightMethod,
+    BatchNorm, CrossAttentionCache, Input, KvCache, LayerInput, LayerNorm, LayerOptions, Output,
+    OutputKind, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLayer, QLinear, QWeights, RmsNorm,
+    WeightMethod, batch_norm, gru, lstm,
 };
+pub use ops::activate::activate;
 pub use ops::attention::self_attention;
+pub use ops::batched_attention::{AttentionMask, batched_attention};
+pub use ops::cells::{gru_cell, lstm_cell};
 pub use ops::conv2d::{PackedFilters, conv2d_integer, conv2d_integer_into};
 pub use ops::gated::gated_product;
 pub use ops::general_attention::{AttentionOptions, attention};
+pub use ops::group_norm::group_norm;
 pub use ops::interleave::{
     deinterleave_4x4, deinterleave_4x4_into, interleave_4x4, interleave_4x4_into,
 };
@@ -94,7 +102,9 @@ pub use ops::relu::{
     quantized_relu_into, relu, relu_inplace, relu_into,
 };
 pub use ops::rope::{Rope, rope};
+pub use ops::rotate::rope_with_tables;
 pub use ops::scatter::{scatter, scatter_inplace, scatter_into};
+pub use ops::softmax::{log_softmax, softmax};
 pub use ops::upsample::upsample_nearest2d;
 pub use ops::widening_sub::{Overflow, widening_sub, widening_sub_into};
 pub use progress::{Progress, Step};

@@ -96,6 +96,8 @@ pub enum FloatReason {
     Norm,
     /// No layer of Quantlane's holds it: it is the model's own, or a layer's of the framework.
     Foreign,
+    /// Its layer, in a compiled model, is too small to gain by int8.
+    Small,
 }
 
 impl fmt::Display for FloatReason {
@@ -106,6 +108,7 @@ impl fmt::Display for FloatReason {
             Self::Shared => "the model also fetches it for another use",
             Self::Read => "the constructor reads it",
             Self::Norm => "a norm",
+            Self::Small => "too small to gain",
             Self::Foreign => "not in a Quantlane layer",
         })
     }

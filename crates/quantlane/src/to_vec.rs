@@ -1,5 +1,7 @@
 //! An owned copy of a view, for what keeps its input.
 
+use std::borrow::Cow;
+
 use crate::buffer::zeroed;
 use crate::context::Context;
 use crate::element::Element;
@@ -14,6 +16,20 @@ impl<T: Element> View<'_, T> {
     /// [`Allocation`](crate::ErrorKind::Allocation) if there is no room for them.
     pub fn to_vec(&self, cx: &Context) -> Result<Vec<T>> {
         to_vec(cx, "to_vec", self)
+    }
+}
+
+/// The elements of `x` in row-major order: where they lie, or else a copy.
+pub(crate) fn as_slice<'a, T: Element>(
+    cx: &Context,
+    op: &'static str,
+    x: &View<'a, T>,
+) -> Result<Cow<'a, [T]>> {
+    match x.parts() {
+        (data, layout) if layout.is_row_major() => {
+            Ok(Cow::Borrowed(&data[layout.offset..][..layout.len()]))
+        }
+        _ => to_vec(cx, op, x).map(Cow::Owned),
     }
 }
 

@@ -6,6 +6,7 @@ mod band;
 mod depthwise;
 mod job;
 mod product;
+pub(crate) mod transposed;
 pub(crate) mod window;
 mod winograd;
 

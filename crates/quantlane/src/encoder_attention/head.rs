@@ -25,7 +25,8 @@ const KEYS: usize = 2 * ROUND;
 pub(super) struct Place {
     pub(super) keys: Range<usize>,
     pub(super) queries: Range<usize>,
-    pub(super) column: usize,
+    /// The row and the column of its first result.
+    pub(super) corner: (usize, usize),
 }
 
 /// One thread's working memory, linear in the length.
@@ -33,9 +34,9 @@ pub(super) struct Head {
     depth: usize,
     /// The depth, padded to whole units.
     pitch: usize,
-    /// `[token][pitch]`, each.
-    keys: Buffer<f32>,
-    values: Buffer<f32>,
+    scale: f32,
+    /// The keys and the values, each as `[token][pitch]`, unless they lie so already.
+    copies: [Buffer<f32>; 2],
     /// `[pitch][query]`: the queries, and then their results.
     block: Buffer<f32>,
     /// `[key][query]`.
@@ -43,14 +44,23 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn new(op: &'static str, tokens: usize, depth: usize) -> Result<Self> {
+    /// One for sequences of up to so many queries and keys.
+    pub(super) fn new(
+        op: &'static str,
+        [queries, tokens]: [usize; 2],
+        depth: usize,
+        scale: f32,
+    ) -> Result<Self> {
         let pitch = depth.next_multiple_of(LANES);
-        let queries = tokens.div_ceil(LANES).min(MAX_UNITS) * LANES;
+        let queries = queries.div_ceil(LANES).min(MAX_UNITS) * LANES;
         Ok(Self {
             depth,
             pitch,
-            keys: Buffer::try_new(op, &[tokens, pitch])?,
-            values: Buffer::try_new(op, &[tokens, pitch])?,
+            scale,
+            copies: [
+                Buffer::try_new(op, &[tokens, pitch])?,
+                Buffer::try_new(op, &[tokens, pitch])?,
+            ],
             block: Buffer::try_new(op, &[pitch, queries])?,
             scores: Buffer::try_new(op, &[tokens.next_multiple_of(ROUND), queries])?,
         })
@@ -66,9 +76,22 @@ impl Head {
         place: &Place,
         out: &Grid,
     ) {
-        for (from, to) in [(k, &mut self.keys), (v, &mut self.values)] {
+        let (mut copies, mut rows): (_, [&[f32]; 2]) = (std::mem::take(&mut self.copies), [&[]; 2]);
+        for ((from, to), rows) in [k, v].into_iter().zip(&mut copies).zip(&mut rows) {
+            if self.depth == self.pitch
+                && from.row_step() == Some(size_of::<f32>() as isize * self.pitch as isize)
+            {
+                // SAFETY: these rows are one run of the caller's floats.
+                *rows = unsafe {
+                    std::slice::from_raw_parts(
+                        from.at(place.keys.start, 0).cast(),
+                        place.keys.len() * self.pitch,
+                    )
+                };
+                continue;
+            }
             for (token, row) in place.keys.clone().zip(to.chunks_exact_mut(self.pitch)) {
-                let start = from.at(token, place.column);
+                let start = from.at(token, 0);
                 for (unit, to) in row.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
                     let (at, count) = (
                         from.along(start, unit * LANES),
@@ -80,14 +103,18 @@ impl Head {
                         .store_array(to);
                 }
             }
+            *rows = to;
         }
-        let (mut queries, mut upcoming) = (place.queries.clone(), [k, v, q].into_iter());
+        let mut queries = place.queries.clone();
+        let mut upcoming = [k, v, q].map(|x| (x, (place.keys.start, 0))).into_iter();
         while !queries.is_empty() {
             // A head is a few lines of each row, which no hardware prefetcher would follow.
-            let (len, next) = (place.keys.len(), upcoming.next().unwrap_or(out));
+            let (len, (next, (row, column))) = (
+                place.keys.len(),
+                upcoming.next().unwrap_or((out, place.corner)),
+            );
             let ahead = (
-                next.at(place.keys.start, place.column + self.depth)
-                    .cast_const(),
+                next.at(row, column + self.depth).cast_const(),
                 next.row_step().unwrap_or(0),
             );
             macro_rules! block {
@@ -96,9 +123,15 @@ impl Head {
                     queries.start = block.end;
                     // SAFETY: the caller's contract.
                     unsafe {
-                        self.load::<S, $units>(simd, q, block.clone(), place.column);
-                        self.weigh::<S, $rows, $units, $chains>(simd, len, ahead);
-                        self.store::<S, $units>(simd, out, block, place.column);
+                        self.load::<S, $units>(simd, q, block.clone());
+                        self.weigh::<S, $rows, $units, $chains>(simd, rows, len, ahead);
+                        let first = place.corner.0 + block.start - place.queries.start;
+                        self.store::<S, $units>(
+                            simd,
+                            out,
+                            first..first + block.len(),
+                            place.corner.1,
+                        );
                     }
                 }};
             }
@@ -115,6 +148,7 @@ impl Head {
                 block!(1 by 1, 1);
             }
         }
+        self.copies = copies;
     }
 
     /// Transposes `queries` into the block. Lanes past the last repeat it.
@@ -122,19 +156,13 @@ impl Head {
     /// # Safety
     /// The grid must be f32, and have those rows and the head's columns.
     #[inline(always)]
-    unsafe fn load<S: Simd, const V: usize>(
-        &mut self,
-        simd: S,
-        q: &Grid,
-        queries: Range<usize>,
-        column: usize,
-    ) {
+    unsafe fn load<S: Simd, const V: usize>(&mut self, simd: S, q: &Grid, queries: Range<usize>) {
         let block = rows_mut::<V>(&mut self.block);
         for (v, first) in queries.clone().step_by(LANES).enumerate() {
             for start in (0..self.depth).step_by(LANES) {
                 let mut square = [Floats::splat(simd, 0.0); LANES];
                 for (i, row) in square.iter_mut().enumerate() {
-                    let at = q.at((first + i).min(queries.end - 1), column + start);
+                    let at = q.at((first + i).min(queries.end - 1), start);
                     // SAFETY: the caller's contract.
                     *row = unsafe { q.get::<S, f32>(simd, at, LANES.min(self.depth - start)) }
                         .bitcast();
@@ -181,6 +209,7 @@ impl Head {
     fn weigh<S: Simd, const R: usize, const V: usize, const N: usize>(
         &mut self,
         simd: S,
+        [keys, values]: [&[f32]; 2],
         len: usize,
         mut ahead: (*const u8, isize),
     ) {
@@ -189,14 +218,14 @@ impl Head {
             &mut rows_mut::<V>(&mut self.block)[..depth],
             rows_mut::<V>(&mut self.scores),
         );
-        let (scale, zero) = (1.0 / (depth as f32).sqrt(), [Floats::splat(simd, 0.0); V]);
+        let (scale, zero) = (self.scale, [Floats::splat(simd, 0.0); V]);
 
         // A NaN score makes its sum NaN, whatever `max` made of it.
         let mut max = [Floats::splat(simd, f32::NEG_INFINITY); V];
         in_tiles!(len, R, |first, ROWS| {
             let sums = multiply::<S, ROWS, V>(
                 simd,
-                (&self.keys[first * pitch..], pitch, 1),
+                (&keys[first * pitch..], pitch, 1),
                 block,
                 [zero; ROWS],
             );
@@ -232,7 +261,7 @@ impl Head {
                     });
                 }
             }
-            let (weights, values) = (&weights[..count], &self.values[start * pitch..]);
+            let (weights, values) = (&weights[..count], &values[start * pitch..]);
             in_tiles!(depth, R, |first, ROWS| {
                 let (mut sums, results) = ([zero; ROWS], &mut block[first..][..ROWS]);
                 if start > 0 {

@@ -8,70 +8,95 @@
 
 mod head;
 
+use std::ops::Range;
+
 use crate::context::Context;
 use crate::element::DType;
 use crate::error::Result;
-use crate::layout::Order;
+use crate::layout::{Layout, Order};
 use crate::simd::dispatch;
-use crate::strided::{Grid, Output, Source};
+use crate::strided::{Grid, Output};
+use crate::view::View;
 use head::{Head, Place};
 
 /// The queries of one task. Long sequences are cut, so that even one head keeps all threads busy.
 const TASK_QUERIES: usize = 512;
 
-/// Attends within each head of each sequence. Panics unless the operands and `out` are f32, all
-/// `[tokens, heads * depth]`, and the lengths sum to the tokens.
+/// Some tokens of one entry of a batch.
+pub(crate) struct Sequence {
+    pub(crate) batch: usize,
+    pub(crate) queries: Range<usize>,
+    pub(crate) keys: Range<usize>,
+}
+
+/// Attends within each head of each sequence. The operands are `[batch, heads, tokens, depth]`, and the rows
+/// of `out`, shaped `shape`, are the sequences' queries in order.
+///
+/// Panics unless the operands have one depth and the sequences' tokens, the key heads divide the heads,
+/// every query has a key, and `out` is f32.
 pub(crate) fn attend(
     cx: &Context,
     op: &'static str,
-    operands: [Source; 3],
-    heads: usize,
-    lengths: &[usize],
-    out: &mut dyn Output,
+    operands: [&View<f32>; 3],
+    (sequences, scale): (&[Sequence], f32),
+    (shape, out): (&[usize], &mut dyn Output),
 ) -> Result<()> {
-    let (shape, dtype) = (operands[0].shape(), DType::F32);
-    assert!(
-        operands
-            .iter()
-            .all(|x| (x.shape(), x.dtype()) == (shape, dtype))
-            && out.dtype() == dtype
-    );
-    assert!(
-        shape.len() == 2
-            && shape[0] == lengths.iter().sum::<usize>()
-            && shape[1].is_multiple_of(heads)
-    );
-    let (operands, depth) = (operands.map(|x| Grid::reading(x, 1)), shape[1] / heads);
+    assert!(out.dtype() == DType::F32);
     let fill = &mut |out: &Grid| {
-        let (mut places, mut first) = (Vec::new(), 0);
-        for &len in lengths.iter().filter(|&&len| len > 0) {
-            let parts = len.div_ceil(TASK_QUERIES);
-            places.push((
-                first..first + len,
-                places.last().map_or(0, |last: &(_, usize)| last.1) + heads * parts,
-            ));
-            first += len;
+        let ([q, k, v], mut ends) = (operands.map(View::shape), Vec::new());
+        let (heads, group, depth) = (q[1], q[1] / k[1], q[3]);
+        assert!(k == v && k[3] == depth && k[1] * group == heads);
+        // The tasks and the rows up to the end of each sequence.
+        let (mut tasks, mut rows, mut pairs, mut longest) = (0, 0, 0usize, [0, 0]);
+        for Sequence { queries, keys, .. } in sequences {
+            assert!(
+                queries.end <= q[2] && keys.end <= k[2] && (queries.is_empty() || !keys.is_empty())
+            );
+            (tasks, rows) = (
+                tasks + heads * queries.len().div_ceil(TASK_QUERIES),
+                rows + queries.len(),
+            );
+            pairs = pairs.saturating_add(queries.len().saturating_mul(keys.len()));
+            longest = [longest[0].max(queries.len()), longest[1].max(keys.len())];
+            ends.push((tasks, rows));
         }
-        let longest = lengths.iter().copied().max().unwrap_or(0);
-        let workers = cx.workers_for((shape[0] * shape[1]).saturating_mul(2 * longest));
-        cx.try_share(workers, places.last().map_or(0, |last| last.1), &|tasks| {
-            let mut head = Head::new(op, longest, depth)?;
+        assert!(
+            shape[shape.len() - 1] == heads * depth
+                && shape.iter().product::<usize>() == rows * heads * depth
+        );
+        cx.try_share(cx.workers_for(pairs.saturating_mul(2 * heads * depth)), tasks, &|tasks| {
+            let mut scratch = Head::new(op, longest, depth, scale)?;
             for task in tasks {
-                let (tokens, end) = &places[places.partition_point(|place| place.1 <= task)];
-                let parts = tokens.len().div_ceil(TASK_QUERIES);
+                let number = ends.partition_point(|end| end.0 <= task);
+                let (Sequence { batch, queries, keys }, (end, rows)) = (&sequences[number], ends[number]);
+                let parts = queries.len().div_ceil(TASK_QUERIES);
                 let own = task - (end - heads * parts);
-                let start = tokens.start + own % parts * TASK_QUERIES;
+                let (head, first) = (own / parts, own % parts * TASK_QUERIES);
                 let place = Place {
-                    keys: tokens.clone(),
-                    queries: start..tokens.end.min(start + TASK_QUERIES),
-                    column: own / parts * depth,
+                    keys: keys.clone(),
+                    queries: queries.start + first..queries.end.min(queries.start + first + TASK_QUERIES),
+                    corner: (rows - queries.len() + first, head * depth),
                 };
+                let [q, k, v] = [(0, head), (1, head / group), (2, head / group)].map(|(i, head)| matrix(operands[i], *batch, head));
+                let (q, k, v) = (q?, k?, v?);
+                let grids = [&q, &k, &v].map(|x| Grid::reading(x.source(), 1));
                 // SAFETY: by the assertions the place is in all four, and the tasks partition `out`.
-                dispatch!(cx.level(), simd => unsafe { head.attend(simd, &operands, &place, out) });
+                dispatch!(cx.level(), simd => unsafe { scratch.attend(simd, &grids, &place, out) });
             }
             Ok(())
         })
     };
     // SAFETY: the tasks cover every token and head.
-    unsafe { Grid::write(out, op, (shape, Order::RowMajor), 1, fill) }
+    unsafe { Grid::write(out, op, (shape, Order::RowMajor), shape.len() - 1, fill) }
+}
+
+/// The `[tokens, depth]` of one head.
+fn matrix<'a>(x: &View<'a, f32>, batch: usize, head: usize) -> Result<View<'a, f32>> {
+    let (data, layout) = x.parts();
+    let Layout {
+        offset,
+        shape,
+        strides,
+    } = layout.narrow(0, batch, 1).narrow(1, head, 1);
+    View::strided(data, offset, &shape[2..], &strides[2..])
 }

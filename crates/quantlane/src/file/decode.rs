@@ -14,6 +14,7 @@ use super::entries::{Entries, Entry, OP, StoredLayer, malformed};
 use super::schema::{self, Description, Encoding, Function, Manifest, Treatment};
 use crate::activation::Activation;
 use crate::buffer::zeroed;
+use crate::conv::transposed::ConvTransposeOptions;
 use crate::conv::window::Conv2dOptions;
 use crate::element::Element;
 use crate::error::{Error, Result, bail, io_error};
@@ -189,6 +190,24 @@ impl<'a> Tensors<'a> {
                     groups,
                 };
                 Entry::Conv2d(self.layer(name, 4, weights, activation)?, window)
+            }
+            Description::ConvTranspose {
+                weights,
+                activation,
+                stride,
+                padding,
+                output_padding,
+                dilation,
+                groups,
+            } => {
+                let window = ConvTransposeOptions {
+                    stride,
+                    padding,
+                    output_padding,
+                    dilation,
+                    groups,
+                };
+                Entry::ConvTranspose(self.layer(name, 4, weights, activation)?, window)
             }
             Description::Params {} => {
                 Entry::Params(self.params(name, schema::PARAMS, &[Dtype::U8, Dtype::I8])?)

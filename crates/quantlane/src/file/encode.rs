@@ -117,6 +117,15 @@ impl<'a> EntryTensors<'a> {
                 dilation: window.dilation,
                 groups: window.groups,
             },
+            Entry::ConvTranspose(layer, window) => Description::ConvTranspose {
+                weights: Encoding::I8,
+                activation: parts.layer(layer),
+                stride: window.stride,
+                padding: window.padding,
+                output_padding: window.output_padding,
+                dilation: window.dilation,
+                groups: window.groups,
+            },
             Entry::Params(params) => {
                 parts.params(schema::PARAMS, *params);
                 Description::Params {}

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::schema::{self, Kind};
 use crate::array::Array;
+use crate::conv::transposed::ConvTransposeOptions;
 use crate::conv::window::Conv2dOptions;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::layers::{LayerOptions, QWeights};
@@ -21,6 +22,7 @@ pub(super) enum Entry {
     /// With whether a framework's batch norm is folded into it.
     Linear(StoredLayer, bool),
     Conv2d(StoredLayer, Conv2dOptions),
+    ConvTranspose(StoredLayer, ConvTransposeOptions),
     Params(QParams),
     /// Row-major.
     Tensor(Array<f32>),
@@ -43,6 +45,7 @@ impl Entry {
         match self {
             Self::Linear(..) => Kind::Linear,
             Self::Conv2d(..) => Kind::Conv2d,
+            Self::ConvTranspose(..) => Kind::ConvTranspose,
             Self::Params(_) => Kind::Params,
             Self::Tensor(_) => Kind::Tensor,
             Self::Text(_) => Kind::Text,

@@ -18,7 +18,8 @@ use crate::buffer::reserved;
 use crate::context::Context;
 use crate::error::{Error, Result, io_error};
 use crate::layers::{
-    LayerNorm, LayerOptions, QConv1d, QConv2d, QEmbedding, QLinear, QWeights, RmsNorm,
+    LayerNorm, LayerOptions, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, QWeights,
+    RmsNorm,
 };
 use crate::quantized::QParams;
 use crate::to_vec::to_vec;
@@ -142,6 +143,18 @@ impl ModelFile {
     /// As [`insert_linear`](Self::insert_linear).
     pub fn insert_conv1d(&mut self, name: &str, layer: &QConv1d) -> Result<()> {
         self.insert_conv2d(name, &layer.0)
+    }
+
+    /// Adds a transposed convolution layer, with its options.
+    ///
+    /// # Errors
+    /// As [`insert_linear`](Self::insert_linear).
+    pub fn insert_conv_transpose(&mut self, name: &str, layer: &QConvTranspose) -> Result<()> {
+        let (weights, options) = (layer.try_to_weights()?, layer.options());
+        self.entries.insert(
+            name,
+            Entry::ConvTranspose(StoredLayer { weights, options }, layer.conv_options()),
+        )
     }
 
     /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`. The last is
@@ -272,6 +285,19 @@ impl ModelFile {
             ))
         };
         QConv1d::of(self.conv2d(cx, name)?).ok_or_else(refusal)
+    }
+
+    /// The transposed convolution layer called `name`, packed for `cx`.
+    ///
+    /// # Errors
+    /// As [`conv2d`](Self::conv2d).
+    pub fn conv_transpose(&self, cx: &Context, name: &str) -> Result<QConvTranspose> {
+        let Some(Entry::ConvTranspose(layer, window)) = self.entries.get(name) else {
+            return Err(self.entries.lacks(name, Kind::ConvTranspose));
+        };
+        QConvTranspose::new(cx, &layer.weights, *window)
+            .and_then(|packed| packed.with_options(layer.options))
+            .map_err(about_entry(name))
     }
 
     /// The layer norm called `name`.
@@ -422,7 +448,9 @@ impl ModelFile {
     /// The weights of the linear or convolution layer called `name`, with no copy.
     pub fn stored_weights(&self, name: &str) -> Option<&QWeights> {
         match self.entries.get(name)? {
-            Entry::Linear(layer, _) | Entry::Conv2d(layer, _) => Some(&layer.weights),
+            Entry::Linear(layer, _) | Entry::Conv2d(layer, _) | Entry::ConvTranspose(layer, _) => {
+                Some(&layer.weights)
+            }
             _ => None,
         }
     }

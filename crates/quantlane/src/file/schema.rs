@@ -64,6 +64,15 @@ pub(super) enum Description {
         dilation: [usize; 2],
         groups: usize,
     },
+    ConvTranspose {
+        weights: Encoding,
+        activation: Function,
+        stride: [usize; 2],
+        padding: [usize; 2],
+        output_padding: [usize; 2],
+        dilation: [usize; 2],
+        groups: usize,
+    },
     Params {},
     Tensor {},
     Text {},
@@ -106,6 +115,7 @@ pub(super) enum Function {
 pub(super) enum Kind {
     Linear,
     Conv2d,
+    ConvTranspose,
     Params,
     Tensor,
     Text,
@@ -116,7 +126,7 @@ impl Kind {
     /// tensor could be read as one of them.
     pub(super) fn tensor_names(self, name: &str) -> Vec<String> {
         let suffixes = match self {
-            Self::Linear | Self::Conv2d => {
+            Self::Linear | Self::Conv2d | Self::ConvTranspose => {
                 [&[WEIGHT, WEIGHT_SCALE, BIAS, SLOPE][..], &INPUT, &OUTPUT].concat()
             }
             Self::Params => PARAMS.to_vec(),
@@ -134,6 +144,7 @@ impl fmt::Display for Kind {
         f.pad(match self {
             Self::Linear => "a linear layer",
             Self::Conv2d => "a convolution layer",
+            Self::ConvTranspose => "a transposed convolution layer",
             Self::Params => "a scale and zero point",
             Self::Tensor => "a tensor",
             Self::Text => "a text",

@@ -1,7 +1,13 @@
-//! A batch norm, to be folded into the layer before it.
+//! A batch norm, to be folded into the layer before it or run alone.
 
 use super::weights::check_lens;
-use crate::error::Result;
+use crate::activation::Activation;
+use crate::array::Array;
+use crate::buffer::collected;
+use crate::channels::{Affine, Channels, count};
+use crate::context::Context;
+use crate::error::{Error, Result, bail};
+use crate::view::View;
 
 /// The statistics and parameters of a batch norm that follows a layer, one entry a channel.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +71,26 @@ impl<'a> BatchNorm<'a> {
         Ok(())
     }
 
+    /// What it does to each channel, for the operation `op`.
+    fn steps(&self, op: &'static str, channels: usize) -> Result<Vec<Affine>> {
+        self.check(channels)
+            .map_err(|cause| Error::new(cause.kind(), op, cause.message()))?;
+        if !(self.epsilon >= 0.0 && self.epsilon.is_finite()) {
+            bail!(
+                Argument,
+                op,
+                "epsilon {:?} is negative or not finite",
+                self.epsilon
+            );
+        }
+        let step = |channel: usize| Affine {
+            mean: self.mean[channel],
+            factor: self.fold(channel).0 as f32,
+            bias: self.affine.map_or(0.0, |(_, bias)| bias[channel]),
+        };
+        collected(op, (0..channels).map(step))
+    }
+
     /// The factor and the offset of `channel`.
     pub(super) fn fold(&self, channel: usize) -> (f64, f64) {
         let (weight, bias) = self.affine.map_or((1.0, 0.0), |(weight, bias)| {
@@ -76,4 +102,30 @@ impl<'a> BatchNorm<'a> {
             f64::from(bias) - f64::from(self.mean[channel]) * factor,
         )
     }
+}
+
+/// `activation(norm(x))` of `x`, shaped `[n, c, ..]`, with the running statistics of `norm`. The order of
+/// the result is as in [`group_norm`](crate::group_norm).
+///
+/// ```
+/// use quantlane::{Activation, BatchNorm, Context, View};
+///
+/// let (x, norm) = (View::new(&[3.0f32, 7.0], &[1, 2])?, BatchNorm::new(&[1.0, 1.0], &[4.0, 1.0], 0.0));
+/// assert_eq!(quantlane::batch_norm(&Context::new()?, &x, norm, Activation::None)?.into_vec(), [1.0, 6.0]);
+/// # Ok::<(), quantlane::Error>(())
+/// ```
+///
+/// # Errors
+/// As [`group_norm`](crate::group_norm), unless `norm` has one entry for each channel.
+pub fn batch_norm(
+    cx: &Context,
+    x: &View<f32>,
+    norm: BatchNorm,
+    activation: Activation,
+) -> Result<Array<f32>> {
+    let op = "batch_norm";
+    let channels = count(op, x)?;
+    let steps = norm.steps(op, channels)?;
+    activation.check(op)?;
+    Channels::new(cx, op, x)?.apply(cx, op, &steps, activation)
 }

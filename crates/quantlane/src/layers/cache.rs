@@ -126,6 +126,24 @@ impl KvCache {
     }
 }
 
+impl Clone for KvCache {
+    /// A cache of its own with the same tokens, as a beam of a search needs.
+    ///
+    /// # Panics
+    /// If there is no memory for it.
+    fn clone(&self) -> Self {
+        let copy = |memory: &Memory| {
+            memory
+                .with_room(OP, 0)
+                .unwrap_or_else(|error| panic!("{error}"))
+        };
+        Self {
+            memories: self.memories.iter().map(copy).collect(),
+            ..*self
+        }
+    }
+}
+
 impl fmt::Debug for KvCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(OP)

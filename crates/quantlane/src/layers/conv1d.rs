@@ -109,7 +109,7 @@ impl fmt::Debug for QConv1d {
     }
 }
 
-fn image<'a>(x: &Input<'a>) -> Result<Input<'a>> {
+pub(super) fn image<'a>(x: &Input<'a>) -> Result<Input<'a>> {
     Ok(match x {
         Input::Floats(x) => Input::Floats(with_one_row(x)?),
         Input::Codes(x) => Input::Codes(Quantized::new(with_one_row(&x.codes)?, x.params)),
@@ -133,7 +133,7 @@ fn with_one_row<'a, T: Element>(x: &View<'a, T>) -> Result<View<'a, T>> {
 }
 
 /// The inverse, for a result.
-fn row_major<T: Element>(cx: &Context, y: Array<T>) -> Result<Array<T>> {
+pub(super) fn row_major<T: Element>(cx: &Context, y: Array<T>) -> Result<Array<T>> {
     let shape = [0, 1, 3].map(|axis| y.shape()[axis]);
     match y.is_channels_last() {
         true => Array::new(to_vec(cx, OP, &y.view())?, &shape),

@@ -12,6 +12,16 @@ pub enum Input<'a> {
     Codes(Quantized<View<'a, u8>>),
 }
 
+impl Input<'_> {
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Floats(x) => x.shape(),
+            Self::Codes(x) => x.codes().shape(),
+        }
+    }
+}
+
 /// What a layer takes: a `View<f32>` or a `Quantized<View<u8>>`. Sealed.
 pub trait LayerInput: sealed::Sealed {}
 

@@ -1,8 +1,9 @@
 //! Self-attention over sequences that are packed with no padding.
 
 use crate::array::Array;
+use crate::buffer::collected;
 use crate::context::Context;
-use crate::encoder_attention::attend;
+use crate::encoder_attention::{Sequence, attend};
 use crate::error::{Result, bail};
 use crate::view::View;
 
@@ -37,7 +38,41 @@ pub fn self_attention(
     lengths: &[usize],
 ) -> Result<Array<f32>> {
     check_attention([q, k, v].map(View::shape), heads, lengths)?;
-    Array::collect(|out| attend(cx, OP, [q, k, v].map(View::source), heads, lengths, out))
+    let mut end = 0;
+    let sequence = |&len: &usize| {
+        end += len;
+        Sequence {
+            batch: 0,
+            queries: end - len..end,
+            keys: end - len..end,
+        }
+    };
+    let (sequences, scale) = (
+        collected(OP, lengths.iter().map(sequence))?,
+        1.0 / ((q.shape()[1] / heads) as f32).sqrt(),
+    );
+    let [q4, k, v] = [q, k, v].map(|x| split_heads(x, heads));
+    let operands = [&q4?, &k?, &v?];
+    Array::collect(|out| attend(cx, OP, operands, (&sequences, scale), (q.shape(), out)))
+}
+
+/// `[batch, tokens, heads * depth]`, or the same with no batch, as `[batch, heads, tokens, depth]`.
+pub(crate) fn split_heads<'a>(x: &View<'a, f32>, heads: usize) -> Result<View<'a, f32>> {
+    let (data, layout) = x.parts();
+    let axis = |back: usize| {
+        layout
+            .rank()
+            .checked_sub(back)
+            .map_or((1, 0), |i| (layout.shape[i], layout.strides[i]))
+    };
+    let [(batch, apart), (tokens, down), (width, across)] = [3, 2, 1].map(axis);
+    let depth = width / heads;
+    View::strided(
+        data,
+        layout.offset,
+        &[batch, heads, tokens, depth],
+        &[apart, across.wrapping_mul(depth as isize), down, across],
+    )
 }
 
 /// Refuses the shapes that [`self_attention`] does.

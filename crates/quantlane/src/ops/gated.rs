@@ -51,7 +51,7 @@ pub fn gated_product(
 }
 
 #[derive(Clone, Copy)]
-struct Gate(Activation);
+pub(super) struct Gate(pub(super) Activation);
 
 impl Elementwise for Gate {
     type A = f32;

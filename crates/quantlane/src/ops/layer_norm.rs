@@ -77,6 +77,11 @@ fn run(
             );
         }
     }
+    check_epsilon(op, epsilon)?;
+    Array::collect(|out| normalize(cx, op, x, (weight, bias), epsilon as f32, out))
+}
+
+pub(crate) fn check_epsilon(op: &'static str, epsilon: f64) -> Result<()> {
     if !(0.0..=f64::from(f32::MAX)).contains(&epsilon) {
         bail!(
             Argument,
@@ -84,5 +89,5 @@ fn run(
             "epsilon {epsilon:?} is negative or not finite"
         );
     }
-    Array::collect(|out| normalize(cx, op, x, (weight, bias), epsilon as f32, out))
+    Ok(())
 }

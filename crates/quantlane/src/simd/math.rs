@@ -27,6 +27,18 @@ pub(crate) fn exp<S: Simd, const V: usize>(simd: S, x: [Floats<S>; V]) -> [Float
     y
 }
 
+/// The natural logarithm of an `x` of at least 1, rounded from a far finer f64. NaN stays NaN.
+pub(crate) fn ln(x: f32) -> f32 {
+    let twos = (x.to_bits() >> 23 & 0xff) as i32 - 127;
+    let fraction = f64::from(x) / f64::from_bits(((1023 + twos) as u64) << 52);
+    // `2 atanh(ratio)`, where the ratio is under a third.
+    let ratio = (fraction - 1.0) / (fraction + 1.0);
+    let series = (0..10).rev().fold(0.0, |sum, n| {
+        sum * (ratio * ratio) + 1.0 / f64::from(2 * n + 1)
+    });
+    (2.0 * ratio * series + f64::from(twos) * std::f64::consts::LN_2) as f32
+}
+
 /// `1 / erfc(x)` for `x >= 0`, by Abramowitz and Stegun's formula 7.1.28, which needs no exponential.
 #[inline(always)]
 pub(crate) fn inverse_erfc<S: Simd, const V: usize>(x: [Floats<S>; V]) -> [Floats<S>; V] {

@@ -2,8 +2,8 @@
 
 use quantlane::ErrorKind::{Argument, Index, Shape};
 use quantlane::{
-    Activation, AttentionOptions, Conv1dOptions, KvCache, Pool2dOptions, QConv1d, QEmbedding,
-    QParams, QWeights, Quantized, Rope, View,
+    Activation, AttentionMask, AttentionOptions, BatchNorm, Conv1dOptions, KvCache, Pool2dOptions,
+    QConv1d, QEmbedding, QParams, QWeights, Quantized, Rope, View,
 };
 
 use crate::refusals::{cx, refused};
@@ -67,6 +67,98 @@ fn attention() {
             "the scale",
         );
     }
+}
+
+#[test]
+fn attention_on_batches() {
+    let (x, options) = (ones(&[2, 3, 8]), AttentionOptions::new(2));
+    let attend = |k: &[usize], mask: Option<AttentionMask<View<u8>, View<f32>>>, options| {
+        quantlane::batched_attention(&cx(), &x, &ones(k), &ones(k), mask.as_ref(), options)
+    };
+    attend(
+        &[1, 2, 5, 4],
+        Some(AttentionMask::Bias(ones(&[3, 5]))),
+        options,
+    )
+    .unwrap();
+    refused(
+        attend(&[2, 5, 7], None, options),
+        Shape,
+        "k has shape [2, 5, 7]",
+    );
+    refused(
+        attend(&[3, 5, 8], None, options),
+        Shape,
+        "their batch or their depth",
+    );
+    refused(
+        attend(&[2, 5, 8], None, options.with_scale(0.0)),
+        Argument,
+        "the scale",
+    );
+    refused(
+        attend(
+            &[2, 5, 8],
+            Some(AttentionMask::Bias(ones(&[5, 3]))),
+            options,
+        ),
+        Shape,
+        "[5, 3]",
+    );
+    let padding = AttentionMask::Padding(codes(&[2, 3]).into_codes());
+    refused(
+        attend(&[2, 5, 8], Some(padding), options),
+        Shape,
+        "the padding mask has shape [2, 3], not [2, 5]",
+    );
+}
+
+#[test]
+fn softmax_channels_and_cells() {
+    let (x, three, none) = (ones(&[2, 3, 4]), ones(&[3]), Activation::None);
+    refused(quantlane::softmax(&cx(), &x, 3), Shape, "[2, 3, 4]");
+    refused(
+        quantlane::activate(&cx(), &x, Activation::LeakyRelu(f32::NAN)),
+        Argument,
+        "NaN",
+    );
+    for groups in [0, 2] {
+        refused(
+            quantlane::group_norm(&cx(), &x, groups, &three, &three, 0.0, none),
+            Shape,
+            &format!("{groups} groups"),
+        );
+    }
+    refused(
+        quantlane::group_norm(&cx(), &x, 1, &ones(&[4]), &three, 0.0, none),
+        Shape,
+        "[4]",
+    );
+    refused(
+        quantlane::group_norm(&cx(), &x, 1, &three, &three, -1.0, none),
+        Argument,
+        "epsilon",
+    );
+    refused(
+        quantlane::batch_norm(&cx(), &x, BatchNorm::new(&[0.0; 4], &[1.0; 4], 0.0), none),
+        Shape,
+        "4",
+    );
+    refused(
+        quantlane::rope_with_tables(&cx(), &x, &three, &three, false),
+        Shape,
+        "[3]",
+    );
+    refused(
+        quantlane::lstm_cell(&cx(), &ones(&[2, 9]), &ones(&[2, 3])),
+        Shape,
+        "[2, 9]",
+    );
+    refused(
+        quantlane::gru_cell(&cx(), &ones(&[2, 9]), &ones(&[2, 6]), &ones(&[2, 3])),
+        Shape,
+        "[2, 6]",
+    );
 }
 
 #[test]

@@ -114,6 +114,36 @@ fn activations_and_rotary_positions() {
     }
 }
 
+#[test]
+fn softmax_group_norm_and_cells() {
+    for cx in contexts() {
+        let (mut noise, mut hash) = (Noise(12), Hash::default());
+        for width in [1, 7, 33, 200] {
+            let (x, state, gains) = (
+                noise.floats(24 * width, 6.0),
+                noise.floats(6 * width, 2.0),
+                noise.floats(6, 2.0),
+            );
+            let (images, gains) = (View::new(&x, &[2, 6, 2, width]).unwrap(), gains[..].into());
+            for axis in [1, 3] {
+                hash.add(quantlane::softmax(&cx, &images, axis).unwrap());
+                hash.add(quantlane::log_softmax(&cx, &images, axis).unwrap());
+            }
+            hash.add(
+                quantlane::group_norm(&cx, &images, 2, &gains, &gains, 1e-5, Activation::Silu)
+                    .unwrap(),
+            );
+            let (gates, state) = (
+                |count| View::new(&x[..6 * count * width], &[6, count * width]).unwrap(),
+                View::new(&state, &[6, width]).unwrap(),
+            );
+            hash.add(quantlane::lstm_cell(&cx, &gates(4), &state).unwrap());
+            hash.add(quantlane::gru_cell(&cx, &gates(3), &gates(3), &state).unwrap());
+        }
+        assert_eq!(hash.0, 0xbff1_5d06_2c45_1fb3, "{cx:?}");
+    }
+}
+
 /// A whole Llama, whose every choice feeds the next. Its logits do not depend on how the prompt is
 /// split, or on the threads.
 #[test]

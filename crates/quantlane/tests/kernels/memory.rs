@@ -15,6 +15,15 @@ const BLOCK: usize = 64;
 /// Kernels align their stores in runs longer than this.
 const LONG: usize = 4 * BLOCK;
 
+/// These choose shapes of their own, whose rows fall at every alignment anyway.
+const SELF_SHAPED: [&str; 5] = [
+    "batched_attention",
+    "cells",
+    "conv_transpose",
+    "rope_with_tables",
+    "sequences",
+];
+
 /// Runs every check on row-major tensors that lie `skew` elements from a guard page, on each side.
 fn beside_guards(shape: &[usize], skew: usize, every_type: bool, rng: &mut Rng) {
     for placement in [Placement::AfterGuard, Placement::BeforeGuard] {
@@ -24,7 +33,10 @@ fn beside_guards(shape: &[usize], skew: usize, every_type: bool, rng: &mut Rng) 
             every_type,
             ..Setting::DEFAULT
         };
-        setting.apply(|| check::ALL.iter().for_each(|(_, check)| check(rng, shape)));
+        let checks = check::ALL
+            .iter()
+            .filter(|(name, _)| skew == 0 || !SELF_SHAPED.contains(name));
+        setting.apply(|| checks.for_each(|(_, check)| check(rng, shape)));
     }
 }
 

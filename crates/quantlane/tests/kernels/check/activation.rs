@@ -42,10 +42,33 @@ pub fn assert_close(activation: Activation, x: f32, y: f32) {
     );
 }
 
-fn activate(cx: &Context, x: &[f32], activation: Activation) -> Vec<f32> {
+fn as_a_gate(cx: &Context, x: &[f32], activation: Activation) -> Vec<f32> {
     quantlane::gated_product(cx, &x.into(), &View::from(&[1.0]), activation)
         .unwrap()
         .into_vec()
+}
+
+/// Alone, an activation has the bits that it has when fused.
+pub fn activate(rng: &mut Rng, shape: &[usize]) {
+    let others = [
+        Activation::None,
+        Activation::Relu,
+        Activation::Relu6,
+        Activation::LeakyRelu(0.1),
+        Activation::Gelu,
+    ];
+    let (activation, x) = (
+        pick(rng, &[&SMOOTH[..], &others].concat()),
+        Tensor::<f32>::readable(rng, shape),
+    );
+    let expected = as_a_gate(&Context::new().unwrap(), &x.values(), activation);
+    contexts().for_each(|cx| {
+        assert_array(
+            quantlane::activate(&cx, &x.view(), activation).unwrap(),
+            shape,
+            &expected,
+        )
+    });
 }
 
 pub fn gated_product(rng: &mut Rng, shape: &[usize]) {
@@ -59,7 +82,7 @@ pub fn gated_product(rng: &mut Rng, shape: &[usize]) {
         Tensor::<f32>::readable(rng, shape),
         Tensor::<f32>::readable(rng, &narrow),
     );
-    let gates = activate(&Context::new().unwrap(), &a.values(), activation);
+    let gates = as_a_gate(&Context::new().unwrap(), &a.values(), activation);
     a.values()
         .iter()
         .zip(&gates)
@@ -83,7 +106,7 @@ pub fn gated_product(rng: &mut Rng, shape: &[usize]) {
 fn every_magnitude_is_within_the_bound() {
     let x = Vec::from_iter((0..=u32::MAX).step_by(9973).map(f32::from_bits));
     for activation in SMOOTH {
-        let y = activate(&Context::new().unwrap(), &x, activation);
+        let y = as_a_gate(&Context::new().unwrap(), &x, activation);
         x.iter()
             .zip(y)
             .for_each(|(&x, y)| assert_close(activation, x, y));

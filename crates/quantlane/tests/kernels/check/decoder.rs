@@ -54,6 +54,49 @@ pub fn rope(rng: &mut Rng, shape: &[usize]) {
     });
 }
 
+pub fn rope_with_tables(rng: &mut Rng, shape: &[usize]) {
+    let (pairs, interleaved, each_value) = (rng.usize(1..=40), rng.bool(), rng.bool());
+    let outer = Vec::from_iter(shape.iter().take(3).map(|len| len % 9));
+    let entries = pairs << usize::from(each_value);
+    let narrow = Vec::from_iter(
+        outer
+            .iter()
+            .map(|&len| pick(rng, &[1, len]))
+            .chain([entries]),
+    );
+    let (shape, full) = (
+        [&outer[..], &[2 * pairs]].concat(),
+        [&outer[..], &[entries]].concat(),
+    );
+    let (x, cos, sin) = (
+        moderate(rng, &shape, 1.0),
+        moderate(rng, &narrow, 1.0),
+        moderate(rng, &narrow, 1.0),
+    );
+    let (values, tables) = (wide(&x), [&cos, &sin].map(|table| table.broadcast(&full)));
+    let expected = Vec::from_iter((0..values.len()).map(|i| {
+        let (row, at) = (i / (2 * pairs), i % (2 * pairs));
+        let (pair, is_second, gap) = if interleaved {
+            (at / 2, at % 2 == 1, 1)
+        } else {
+            (at % pairs, at >= pairs, pairs)
+        };
+        let [cos, sin] = tables
+            .each_ref()
+            .map(|table| f64::from(table[row * entries + if each_value { at } else { pair }]));
+        values[i] * cos
+            + sin
+                * if is_second {
+                    values[i - gap]
+                } else {
+                    -values[i + gap]
+                }
+    }));
+    assert_close_everywhere(&shape, &expected, 3e-7, |cx| {
+        quantlane::rope_with_tables(cx, &x.view(), &cos.view(), &sin.view(), interleaved)
+    });
+}
+
 pub fn embedding(rng: &mut Rng, shape: &[usize]) {
     let shape = Vec::from_iter(shape.iter().take(3).map(|len| len % 23));
     let (rows, width) = (rng.usize(1..9), rng.usize(1..90));

@@ -4,6 +4,8 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod batched;
+pub mod channels;
 pub mod codes;
 pub mod decoder;
 pub mod layers;
@@ -11,8 +13,11 @@ pub mod movement;
 pub mod pool;
 pub mod product;
 pub mod rectify;
+pub mod recurrent;
 pub mod rotation;
+pub mod softmax;
 pub mod transformer;
+pub mod transposed;
 pub mod weights;
 pub mod wrappers;
 
@@ -50,6 +55,15 @@ macro_rules! every_check {
             codes::upsample,
             wrappers::conv1d_layer,
             wrappers::halves,
+            activation::activate,
+            softmax::softmax,
+            channels::group_norm,
+            channels::batch_norm,
+            decoder::rope_with_tables,
+            recurrent::cells,
+            recurrent::sequences,
+            transposed::conv_transpose,
+            batched::batched_attention,
         }
     };
 }

@@ -9,7 +9,7 @@ use quantlane::{
 use super::transformer::moderate;
 use crate::support::{Tensor, Value, assert_array, packed, unthreaded};
 
-fn weights(rng: &mut Rng, shape: &[usize]) -> QWeights {
+pub(super) fn weights(rng: &mut Rng, shape: &[usize]) -> QWeights {
     let codes = (0..shape.iter().product())
         .map(|_| rng.i8(-60..60))
         .collect();
