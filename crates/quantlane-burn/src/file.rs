@@ -7,7 +7,7 @@ use quantlane::{ErrorKind, Result};
 use crate::apply::inspect;
 use crate::context::with_context;
 use crate::error::lift;
-use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
+use crate::layers::{LayerNorm, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, RmsNorm};
 
 const OP: &str = "ModelFile";
 

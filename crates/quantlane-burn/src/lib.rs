@@ -24,8 +24,9 @@
 //!
 //! # Whole models
 //!
-//! Write a model on [`nn`] in place of `burn::nn`, and a [`Quantizer`] calibrates, checks,
-//! quantizes, saves and loads it.
+//! [`compile`](fn@compile) takes a model as it is, and gives a [`Compiled`] to call in its place. Or write a
+//! model on [`nn`] in place of `burn::nn`, and a [`Quantizer`] calibrates, checks, quantizes, saves and
+//! loads it.
 //!
 //! # Layers
 //!
@@ -79,14 +80,17 @@
 //!
 //! # Features
 //!
-//! Both are on by default, and turn on Burn's feature of the same name.
+//! All are on by default. `rayon` and `simd` turn on Burn's feature of the same name.
 //!
+//! - `compile`: the compiler, which needs Burn's `capture`.
 //! - `rayon`: large operations use rayon's current pool. Without it they use one thread.
 //! - `simd`: affects only Burn's own operations.
 
 mod apply;
 mod backend;
 mod calibrator;
+#[cfg(feature = "compile")]
+mod compile;
 mod context;
 mod error;
 mod extension;
@@ -99,29 +103,38 @@ pub mod nn;
 mod operand;
 mod operation;
 mod ops;
+mod path;
 mod slot;
 
 pub use calibrator::Calibrator;
+#[cfg(feature = "compile")]
+pub use compile::{Compiled, Constructed, Model, Tensors, compile};
 pub use file::ModelFile;
-pub use layers::{KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
+pub use layers::{
+    KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, RmsNorm,
+};
 pub use modules::{LeakyRelu, Relu};
 pub use nn::output::ModelOutput;
 pub use nn::quantizer::Quantizer;
 pub use ops::attention::{attention, self_attention};
+pub use ops::batched_attention::{AttentionMask, CrossAttentionCache, batched_attention};
+pub use ops::channel_norms::{batch_norm, group_norm};
 pub use ops::combine::{quantized_cat, quantized_mul};
 pub use ops::conv2d::{PackedFilters, conv2d_integer};
 pub use ops::interleave::{deinterleave_4x4, interleave_4x4};
 pub use ops::matmul::{PackedMatrix, matmul_integer};
+pub use ops::pointwise::{activate, log_softmax, softmax};
 pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d, upsample_nearest2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
+pub use ops::recurrent::{gru, lstm};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
-pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope};
+pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope, rope_with_tables};
 pub use ops::widening_sub::widening_sub;
 pub use quantlane::{
-    Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions, Error,
-    ErrorKind, FloatReason, FloatTensor, Isa, LayerOptions, LayerReport, Outliers, Overflow,
-    Pool2dOptions, Progress, QParams, QWeights, Quantization, Quantized, Recipe, Report, Result,
-    Rope, Rounding, ScatterMode, Step,
+    Activation, AttentionOptions, AxisQParams, CodeType, Conv1dOptions, Conv2dOptions,
+    ConvTransposeOptions, Error, ErrorKind, FloatReason, FloatTensor, Isa, LayerOptions,
+    LayerReport, Outliers, Overflow, Pool2dOptions, Progress, QParams, QWeights, Quantization,
+    Quantized, Recipe, Report, Result, Rope, Rounding, ScatterMode, Step,
 };

@@ -129,13 +129,7 @@ impl Operand<'_> {
     /// Becomes `array`, read as a `dtype` of the same size.
     #[inline]
     pub(crate) fn adopt_bits<T: Element>(&mut self, array: Array<T>, dtype: DType) {
-        let shape = Shape::from(array.shape());
-        let layout = if array.is_channels_last() {
-            Layout::new(shape, array.strides().to_vec(), 0)
-        } else {
-            Layout::contiguous(shape)
-        };
-        *self.tensor = FlexTensor::new(Bytes::from_elems(array.into_storage()), layout, dtype);
+        *self.tensor = tensor_of(array, dtype);
     }
 
     /// The error for elements that are none of `expected`.
@@ -183,6 +177,18 @@ impl Operand<'_> {
         let message = format_args!("the buffer of {name} is not one of {dtype}: {cause}");
         Error::new(ErrorKind::DType, self.op, message)
     }
+}
+
+/// `array`, read as a `dtype` of the same size.
+#[inline]
+pub(crate) fn tensor_of<T: Element>(array: Array<T>, dtype: DType) -> FlexTensor {
+    let shape = Shape::from(array.shape());
+    let layout = if array.is_channels_last() {
+        Layout::new(shape, array.strides().to_vec(), 0)
+    } else {
+        Layout::contiguous(shape)
+    };
+    FlexTensor::new(Bytes::from_elems(array.into_storage()), layout, dtype)
 }
 
 /// Whether a valid `layout` reaches each of `len` elements once.

@@ -5,7 +5,7 @@ use candle_core::{Device, Result, Tensor};
 use crate::custom_op::inspect;
 use crate::error::lift;
 use crate::error::to_candle;
-use crate::layers::{LayerNorm, QConv1d, QConv2d, QEmbedding, QLinear, RmsNorm};
+use crate::layers::{LayerNorm, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, RmsNorm};
 use crate::threads::with_context;
 
 const OP: &str = "ModelFile";

@@ -5,6 +5,9 @@ use quantlane::Result;
 /// What errors call the steps, and the layers that have no operation of their own.
 pub(crate) const OP: &str = "Quantizer";
 
+/// What they call a compiled model.
+pub(crate) const COMPILED: &str = "Compiled";
+
 /// Returns early with an error: `bail!(Shape, op, "x has rank {rank}")`.
 macro_rules! bail {
     ($kind:ident, $op:expr, $($message:tt)+) => {

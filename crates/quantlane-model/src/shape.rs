@@ -1,6 +1,6 @@
 //! Arithmetic on shapes.
 
-use quantlane::{Result, View};
+use quantlane::{Array, Result, View};
 
 use crate::error::bail;
 
@@ -37,4 +37,15 @@ pub(crate) fn with_row<T: Copy>(axes: &[T], row: T) -> Vec<T> {
 pub(crate) fn as_images<'a>(x: &View<'a, f32>) -> Result<View<'a, f32>> {
     let (data, offset, strides) = x.raw_parts();
     View::strided(data, offset, &with_row(x.shape(), 1), &with_row(strides, 0))
+}
+
+/// What [`batched_attention`](quantlane::batched_attention) gave for queries of `rank` axes, with as many. Four are
+/// `[batch, queries, heads, depth]`, for the adapter to transpose.
+pub fn by_head(y: Array<f32>, rank: usize, heads: usize) -> Result<Array<f32>> {
+    match (rank, y.shape()) {
+        (4, &[batch, queries, width]) => {
+            Array::new(y.into_storage(), &[batch, queries, heads, width / heads])
+        }
+        _ => Ok(y),
+    }
 }

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 
 use quantlane::{
-    Activation, Context, LayerNorm, LayerOptions, ModelFile, QConv1d, QConv2d, QEmbedding, QLinear,
-    Result, RmsNorm,
+    Activation, Context, LayerNorm, LayerOptions, ModelFile, QConv1d, QConv2d, QConvTranspose,
+    QEmbedding, QLinear, Result, RmsNorm,
 };
 
 use crate::error::bail;
@@ -136,6 +136,12 @@ storable!(
     insert_conv2d,
     |own| layer_bytes(&own.shape(), false),
     |cx, file, name| fitted!(own, file.conv2d(cx, name))
+);
+storable!(
+    QConvTranspose,
+    insert_conv_transpose,
+    |own| layer_bytes(&own.shape(), false),
+    |cx, file, name| fitted!(own, file.conv_transpose(cx, name))
 );
 storable!(
     LayerNorm,

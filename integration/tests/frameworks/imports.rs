@@ -67,6 +67,7 @@ fn no_module_imports_one_that_imports_it() {
         "quantlane",
         "quantlane-model",
         "quantlane-candle",
+        "quantlane-candle-nn",
         "quantlane-burn",
     ] {
         let mut modules = graph(&source(name), &["crate::"]);
@@ -106,9 +107,15 @@ fn no_module_imports_one_that_imports_it() {
         );
         assert_eq!(tangled(modules), [""; 0], "in quantlane-model's {folder}");
     }
-    for name in ["quantlane-candle", "quantlane-burn"] {
-        let modules = graph(&source(name).join("nn"), &["super::"]);
-        assert_eq!(tangled(modules), [""; 0], "in {name}'s nn");
+    for (name, folder) in [
+        ("quantlane-candle", "nn"),
+        ("quantlane-burn", "nn"),
+        ("quantlane-burn", "compile"),
+        ("quantlane-model", "graph"),
+        ("quantlane-model", "graph/passes"),
+    ] {
+        let modules = graph(&source(name).join(folder), &["super::"]);
+        assert_eq!(tangled(modules), [""; 0], "in {name}'s {folder}");
     }
 }
 

@@ -21,7 +21,7 @@ use crate::ops::attention::attend;
 /// assert_eq!((y.into_data(), cache.len()), ([[2f32]].into(), 2));
 /// # Ok::<(), quantlane_burn::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KvCache(quantlane::KvCache);
 
 impl KvCache {

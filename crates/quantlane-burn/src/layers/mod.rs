@@ -3,6 +3,7 @@
 mod cache;
 mod conv1d;
 mod conv2d;
+mod conv_transpose;
 pub(crate) mod embedding;
 mod input;
 mod linear;
@@ -12,6 +13,7 @@ pub(crate) mod record;
 pub(crate) mod weights;
 
 pub use cache::KvCache;
+pub use conv_transpose::QConvTranspose;
 pub use conv1d::QConv1d;
 pub use conv2d::QConv2d;
 pub use embedding::QEmbedding;

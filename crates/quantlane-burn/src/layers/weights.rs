@@ -30,33 +30,38 @@ pub(crate) fn read_parameters<const D: usize, R>(
     mut read: impl FnMut(&Context, Parameters) -> Result<R>,
 ) -> Result<R> {
     let bias = bias.map(|bias| vector(op, &["bias"], bias)).transpose()?;
-    let (mean, variance, gamma, beta);
-    let norm = match norm {
-        None => None,
-        Some(norm) => {
-            // `value` alone lacks the last training step. `valid` takes it in, from every thread.
-            mean = vector(
-                op,
-                &["the batch norm's mean"],
-                norm.running_mean.valid().value(),
-            )?;
-            variance = vector(
-                op,
-                &["the batch norm's variance"],
-                norm.running_var.valid().value(),
-            )?;
-            gamma = vector(op, &["the batch norm's gamma"], norm.gamma.val())?;
-            beta = vector(op, &["the batch norm's beta"], norm.beta.val())?;
-            Some(
-                quantlane::BatchNorm::new(&mean, &variance, norm.epsilon)
-                    .with_affine(&gamma, &beta),
-            )
-        }
+    let run = |norm: Option<quantlane::BatchNorm>| {
+        inspect(op, &["weight"], single(weight), |cx, weight| {
+            let (weight, bias) = (&weight.view()?, bias.as_deref());
+            read(cx, Parameters { weight, bias, norm })
+        })
     };
-    inspect(op, &["weight"], single(weight), |cx, weight| {
-        let (weight, bias) = (&weight.view()?, bias.as_deref());
-        read(cx, Parameters { weight, bias, norm })
-    })
+    match norm {
+        None => run(None),
+        Some(norm) => with_batch_norm(op, norm, |norm| run(Some(norm))),
+    }
+}
+
+/// Lends `norm` to `read`, as f32.
+pub(crate) fn with_batch_norm<R>(
+    op: &'static str,
+    norm: &BatchNorm,
+    read: impl FnOnce(quantlane::BatchNorm) -> Result<R>,
+) -> Result<R> {
+    // `value` alone lacks the last training step. `valid` takes it in, from every thread.
+    let mean = vector(
+        op,
+        &["the batch norm's mean"],
+        norm.running_mean.valid().value(),
+    )?;
+    let variance = vector(
+        op,
+        &["the batch norm's variance"],
+        norm.running_var.valid().value(),
+    )?;
+    let gamma = vector(op, &["the batch norm's gamma"], norm.gamma.val())?;
+    let beta = vector(op, &["the batch norm's beta"], norm.beta.val())?;
+    read(quantlane::BatchNorm::new(&mean, &variance, norm.epsilon).with_affine(&gamma, &beta))
 }
 
 /// One value for each channel.

@@ -177,7 +177,7 @@ fn fill<const D: usize>(
 
 /// The shape that the layer uses, found without running the initializer. Until that has run, Burn
 /// gives a record's shape, which for `LinearLayout::Col` is the transpose.
-pub(super) fn dims<const D: usize>(param: &Param<Tensor<D>>) -> [usize; D] {
+pub(crate) fn dims<const D: usize>(param: &Param<Tensor<D>>) -> [usize; D] {
     if D != 2 || param.is_initialized() {
         return param.lazy_shape().dims();
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Bool, Int, Tensor, TensorData};
-use quantlane::{Error, Result, View};
+use quantlane::{Error, FloatReason, Result, View};
 use quantlane_model::{
     Borrower, FloatLayer as _, FloatType, Layer, Loose, Origin, Registry, State, exact_floats,
 };
@@ -53,6 +53,7 @@ impl<'a> Finder<'a> {
             shape,
             dtype,
             copy_of,
+            reason: FloatReason::Foreign,
         });
         self.lenders.push(Box::new(lend));
     }

@@ -26,7 +26,7 @@
 
 mod attend;
 mod blocks;
-mod builtin;
+pub(crate) mod builtin;
 pub mod conv;
 mod embedding;
 mod feature_map;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use quantlane_model::Layer;
 
 use super::builtin::Builtin;
+use crate::path::Path;
 
 pub(super) const MARK: &str = "quantlane";
 
@@ -33,8 +34,7 @@ pub(super) fn offer(layer: &Arc<Layer<Builtin>>) -> bool {
 
 /// Where a visitor or a mapper is. Layers offer themselves for as long as it lives.
 pub(super) struct Walk<'a> {
-    /// The name of each module, and the type of the one that holds it.
-    path: Vec<(String, String)>,
+    path: Path,
     names: &'a Names,
     outer: Option<Slot>,
 }
@@ -42,7 +42,7 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub(super) fn new(names: &'a Names) -> Self {
         Self {
-            path: Vec::new(),
+            path: Path::default(),
             names,
             outer: SLOT.replace(Some(None)),
         }
@@ -56,26 +56,17 @@ impl<'a> Walk<'a> {
     ) -> Option<(String, Arc<Layer<Builtin>>)> {
         let layer = SLOT.with_borrow_mut(|slot| slot.as_mut()?.take());
         let found = layer.map(|layer| (self.name(), layer));
-        self.path.push((name.to_owned(), container.to_owned()));
+        self.path.enter(name, container);
         found
     }
 
     pub(super) fn exit(&mut self) {
-        self.path.pop();
+        self.path.exit();
     }
 
-    /// What a file calls this place: as PyTorch and candle would, so that it loads in both.
+    /// What a file calls this place.
     pub(super) fn name(&self) -> String {
-        let parts = self
-            .path
-            .iter()
-            .filter(|(_, container)| !container.starts_with("Enum:"));
-        let parts = parts.map(|(name, container)| match name.as_str() {
-            "gamma" if container.ends_with("Norm") => "weight",
-            "beta" if container.ends_with("Norm") => "bias",
-            name => name,
-        });
-        let path = Vec::from_iter(parts).join(".");
+        let path = self.path.name();
         self.names
             .as_ref()
             .map_or_else(|| path.clone(), |rename| rename(&path))
@@ -83,9 +74,7 @@ impl<'a> Walk<'a> {
 
     /// Whether this is the weight of one of Burn's own linear layers, which a file has transposed.
     pub(super) fn is_linear_weight(&self) -> bool {
-        self.path
-            .last()
-            .is_some_and(|(name, container)| name == "weight" && container == "Struct:Linear")
+        self.path.is_field("weight", "Struct:Linear")
     }
 }
 

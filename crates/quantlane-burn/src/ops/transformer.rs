@@ -3,6 +3,7 @@
 use burn::tensor::Tensor;
 use quantlane::{Activation, Result, Rope};
 
+use super::pointwise::{unary, with_view};
 use crate::apply::{apply_kernel, apply_unary};
 use crate::halves::{narrow, widen};
 
@@ -94,6 +95,26 @@ pub fn rms_norm<const D: usize>(
 pub fn rope(x: Tensor<2>, rope: &Rope, start: usize) -> Result<Tensor<2>> {
     apply_unary("rope", &["x"], x, |cx, x| {
         quantlane::rope(cx, &x.view()?, rope, start)
+    })
+}
+
+/// [`quantlane::rope_with_tables`]: rotary positions from a model's own cosines and sines, for inference.
+///
+/// # Errors
+/// As that, and as [`activate`](crate::activate) for each operand.
+pub fn rope_with_tables<const D: usize, const T: usize>(
+    x: Tensor<D>,
+    cos: Tensor<T>,
+    sin: Tensor<T>,
+    interleaved: bool,
+) -> Result<Tensor<D>> {
+    let op = "rope_with_tables";
+    with_view(op, &["cos"], cos, |cos| {
+        with_view(op, &["sin"], sin.clone(), |sin| {
+            unary(op, x.clone(), |cx, x| {
+                quantlane::rope_with_tables(cx, x, cos, sin, interleaved)
+            })
+        })
     })
 }
 

@@ -21,7 +21,7 @@ use crate::ops::attention::attend;
 /// assert_eq!((y.to_vec2::<f32>()?, cache.len()), (vec![vec![2.0]], 2));
 /// # Ok::<(), candle_core::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KvCache(quantlane::KvCache);
 
 impl KvCache {

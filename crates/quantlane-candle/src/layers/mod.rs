@@ -3,6 +3,7 @@
 mod cache;
 mod conv1d;
 mod conv2d;
+pub(crate) mod conv_transpose;
 pub(crate) mod embedding;
 pub(crate) mod input;
 mod linear;
@@ -10,6 +11,7 @@ mod norm;
 pub(crate) mod weights;
 
 pub use cache::KvCache;
+pub use conv_transpose::QConvTranspose;
 pub use conv1d::QConv1d;
 pub use conv2d::QConv2d;
 pub use embedding::QEmbedding;

@@ -30,27 +30,32 @@ pub(crate) fn read_parameters<R>(
     read: impl FnOnce(&Context, Parameters) -> quantlane::Result<R>,
 ) -> Result<R> {
     let bias = bias.map(|bias| vector(op, ("bias", bias))).transpose()?;
-    let (mean, variance, scale, shift);
-    let norm = match norm {
-        None => None,
-        Some(norm) => {
-            mean = vector(op, ("the batch norm's mean", norm.running_mean()))?;
-            variance = vector(op, ("the batch norm's variance", norm.running_var()))?;
-            let plain = quantlane::BatchNorm::new(&mean, &variance, norm.eps());
-            Some(match norm.weight_and_bias() {
-                None => plain,
-                Some((weight, bias)) => {
-                    scale = vector(op, ("the batch norm's weight", weight))?;
-                    shift = vector(op, ("the batch norm's bias", bias))?;
-                    plain.with_affine(&scale, &shift)
-                }
-            })
-        }
+    let run = |norm: Option<quantlane::BatchNorm>| {
+        inspect(op, ("weight", &single(weight)?), |cx, weight| {
+            let (weight, bias) = (&weight.view()?, bias.as_deref());
+            read(cx, Parameters { weight, bias, norm })
+        })
     };
-    inspect(op, ("weight", &single(weight)?), |cx, weight| {
-        let (weight, bias) = (&weight.view()?, bias.as_deref());
-        read(cx, Parameters { weight, bias, norm })
-    })
+    match norm {
+        None => run(None),
+        Some(norm) => with_batch_norm(op, norm, |norm| run(Some(norm))),
+    }
+}
+
+/// Lends `norm` to `read`, as f32.
+pub(crate) fn with_batch_norm<R>(
+    op: &'static str,
+    norm: &BatchNorm,
+    read: impl FnOnce(quantlane::BatchNorm) -> Result<R>,
+) -> Result<R> {
+    let mean = vector(op, ("the batch norm's mean", norm.running_mean()))?;
+    let variance = vector(op, ("the batch norm's variance", norm.running_var()))?;
+    let plain = quantlane::BatchNorm::new(&mean, &variance, norm.eps());
+    let Some((weight, bias)) = norm.weight_and_bias() else {
+        return read(plain);
+    };
+    let scale = vector(op, ("the batch norm's weight", weight))?;
+    read(plain.with_affine(&scale, &vector(op, ("the batch norm's bias", bias))?))
 }
 
 /// One value for each channel. A linear layer's bias may have leading axes of length 1.

@@ -1,8 +1,11 @@
 //! candle-nn's own layers, which run a drop-in layer until it is quantized.
 
 use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
-use candle_nn::{BatchNorm, Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, LayerNorm, Linear};
-use quantlane::{Activation, Context, Conv2dOptions};
+use candle_nn::{
+    BatchNorm, Conv1d, Conv1dConfig, Conv2d, Conv2dConfig, ConvTranspose1d, ConvTranspose1dConfig,
+    ConvTranspose2d, ConvTranspose2dConfig, LayerNorm, Linear,
+};
+use quantlane::{Activation, Context, Conv2dOptions, ConvTransposeOptions};
 use quantlane_model::{FloatLayer, FloatType, Kind, Parameters, Spec, spans};
 
 use crate::backend::{dtype_of, float_type, for_product};
@@ -17,6 +20,8 @@ pub(super) enum Builtin {
     Linear(Vec<Linear>),
     Conv1d(Conv1d),
     Conv2d(Conv2d, Option<BatchNorm>),
+    /// Its weights are a view with the outputs first. It has one group.
+    ConvTranspose(Tensors, ConvTransposeOptions),
     Norm(LayerNorm),
 }
 
@@ -27,6 +32,7 @@ pub(super) enum Form {
     Linear(Vec<usize>),
     Conv1d(Conv1dConfig),
     Conv2d(Conv2dConfig),
+    ConvTranspose(ConvTransposeOptions),
     Norm(f64),
     RmsNorm(f64),
     /// It runs as the linear layer that is tied to it, and the drop-in looks rows up itself.
@@ -50,6 +56,7 @@ impl Form {
             Self::Linear(_) => Kind::Linear,
             Self::Conv1d(c) => window([1, c.stride], [0, c.padding], [1, c.dilation], c.groups),
             Self::Conv2d(c) => window([c.stride; 2], [c.padding; 2], [c.dilation; 2], c.groups),
+            Self::ConvTranspose(options) => Kind::ConvTranspose(options),
             Self::Norm(epsilon) => Kind::Norm(epsilon),
             Self::RmsNorm(epsilon) => Kind::RmsNorm(epsilon),
             Self::Embedding => Kind::Embedding,
@@ -77,6 +84,7 @@ impl Form {
             &Self::RmsNorm(epsilon) => Builtin::Norm(LayerNorm::rms_norm(weight, epsilon)),
             &Self::Conv1d(config) => Builtin::Conv1d(Conv1d::new(weight, bias, config)),
             &Self::Conv2d(config) => Builtin::Conv2d(Conv2d::new(weight, bias, config), None),
+            &Self::ConvTranspose(options) => Builtin::ConvTranspose((weight, bias), options),
             &Self::Norm(epsilon) => Builtin::Norm(match bias {
                 Some(bias) => LayerNorm::new(weight, bias, epsilon),
                 None => LayerNorm::new_no_bias(weight, epsilon),
@@ -103,6 +111,39 @@ impl Builtin {
                 )?;
                 norm.iter().try_fold(y, |y, norm| norm.forward_t(&y, train))
             }
+            Self::ConvTranspose((weight, bias), o) => product(
+                x,
+                (&weight.transpose(0, 1)?.contiguous()?, bias.as_ref()),
+                |x, weight, bias| {
+                    let [padding, output_padding, stride, dilation] =
+                        [o.padding, o.output_padding, o.stride, o.dilation].map(|pair| pair[1]);
+                    match weight.rank() {
+                        3 => ConvTranspose1d::new(
+                            weight,
+                            bias,
+                            ConvTranspose1dConfig {
+                                padding,
+                                output_padding,
+                                stride,
+                                dilation,
+                                groups: 1,
+                            },
+                        )
+                        .forward(x),
+                        _ => ConvTranspose2d::new(
+                            weight,
+                            bias,
+                            ConvTranspose2dConfig {
+                                padding,
+                                output_padding,
+                                stride,
+                                dilation,
+                            },
+                        )
+                        .forward(x),
+                    }
+                },
+            ),
             Self::Norm(norm) => norm.forward(x),
         }
     }
@@ -113,6 +154,7 @@ impl Builtin {
             Self::Linear(parts) => parts[0].weight(),
             Self::Conv1d(conv) => conv.weight(),
             Self::Conv2d(conv, _) => conv.weight(),
+            Self::ConvTranspose((weight, _), _) => weight,
             Self::Norm(norm) => norm.weight(),
         }
     }
@@ -129,6 +171,7 @@ impl Builtin {
             Self::Linear(parts) => (parts[0].weight(), parts[0].bias()),
             Self::Conv1d(conv) => (conv.weight(), conv.bias()),
             Self::Conv2d(conv, _) => (conv.weight(), conv.bias()),
+            Self::ConvTranspose((weight, bias), _) => (weight, bias.as_ref()),
             Self::Norm(norm) => (norm.weight(), norm.bias()),
         };
         Ok((weight.clone(), bias.cloned()))
@@ -141,6 +184,7 @@ impl Builtin {
             }
             Self::Conv1d(conv) => Form::Conv1d(*conv.config()),
             Self::Conv2d(conv, _) => Form::Conv2d(*conv.config()),
+            &Self::ConvTranspose(_, options) => Form::ConvTranspose(options),
             Self::Norm(norm) if norm.remove_mean() => Form::Norm(norm.eps()),
             Self::Norm(norm) => Form::RmsNorm(norm.eps()),
         }

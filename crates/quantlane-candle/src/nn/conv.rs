@@ -1,4 +1,5 @@
-//! Convolutions. The transposed ones are candle-nn's own, and stay in float.
+//! Convolutions. The transposed ones here are candle-nn's own, and stay in float. Those of
+//! [`transposed`](super::transposed) can be quantized.
 
 use candle_core::{Module, Result, Tensor};
 pub use candle_nn::conv::*;

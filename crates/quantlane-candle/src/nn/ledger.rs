@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Tensor, TensorId, Var};
+use quantlane::FloatReason;
 use quantlane_model::{Kind, Layer, Loose, Registry};
 
 use super::builtin::{Builtin, Tensors};
@@ -242,6 +243,9 @@ impl Ledger {
                         name,
                         shape,
                         dtype,
+                        reason: copy_of
+                            .as_ref()
+                            .map_or(FloatReason::Foreign, |_| FloatReason::Read),
                         copy_of,
                     },
                     tensor,

@@ -2,11 +2,12 @@
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::VarBuilder;
-use quantlane::Activation;
+use quantlane::{Activation, ErrorKind};
 
 use super::builtin::{Builtin, Form};
 use super::handle::{Handle, accessors};
 use super::scope;
+use crate::error::refusal;
 
 /// [`candle_nn::Linear`], which can be quantized.
 #[derive(Clone, Debug)]
@@ -75,6 +76,36 @@ impl Module for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.handle.forward("Linear", x, None)
     }
+}
+
+/// A layer whose tensors a checkpoint calls something other than `weight` and `bias`, as it does an LSTM's. `fetch`
+/// gets those, unless the layer comes from a file. It is called by the prefix of `name`.
+///
+/// # Errors
+/// Those of `fetch`, and [`Shape`](crate::ErrorKind::Shape) if its layer is not of these sizes.
+pub fn linear_from(
+    in_dim: usize,
+    out_dim: usize,
+    bias: bool,
+    name: VarBuilder,
+    fetch: impl FnOnce() -> Result<candle_nn::Linear>,
+) -> Result<Linear> {
+    let (form, shape) = (Form::Linear(vec![out_dim]), [out_dim, in_dim]);
+    let float = || match fetch()? {
+        own if own.weight().dims() == shape && own.bias().is_some() == bias => {
+            Ok(Builtin::Linear(vec![own]))
+        }
+        own => Err(refusal(
+            ErrorKind::Shape,
+            "linear_from",
+            format_args!(
+                "the weights have shape {:?} and not {shape:?}, or the bias differs",
+                own.weight().dims()
+            ),
+        )),
+    };
+    Handle::fetch(&name, form, (&shape, bias), Activation::None, float)
+        .map(|handle| Linear { handle })
 }
 
 /// As [`candle_nn::linear()`].

@@ -32,6 +32,7 @@ pub mod linear;
 pub(crate) mod quantizer;
 mod recorder;
 mod scope;
+pub mod transposed;
 
 pub use attend::{Attention, AttentionCache};
 pub use blocks::{ConvBlock, ConvBlockConfig, Join, conv_block, join};
@@ -42,4 +43,4 @@ pub use feature_map::FeatureMap;
 pub use fused::{FusedLinear, fused_linear, linear_with_activation};
 pub use gate::Gate;
 pub use layer_norm::{LayerNorm, RmsNorm, layer_norm, layer_norm_no_bias, rms_norm};
-pub use linear::{Linear, linear, linear_b, linear_no_bias};
+pub use linear::{Linear, linear, linear_b, linear_from, linear_no_bias};

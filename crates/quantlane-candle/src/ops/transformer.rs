@@ -3,6 +3,7 @@
 use candle_core::{Result, Tensor};
 use quantlane::{Activation, Rope};
 
+use super::pointwise::on_floats;
 use crate::bridge::Output;
 use crate::custom_op::apply_untracked;
 use crate::halves::{narrow, widen};
@@ -83,6 +84,23 @@ pub fn rope(x: &Tensor, rope: &Rope, start: usize) -> Result<Tensor> {
     apply_untracked("rope", [("x", x)], |cx, [x]| {
         quantlane::rope(cx, &x.view()?, rope, start).map(Output::new)
     })
+}
+
+/// [`quantlane::rope_with_tables`]: rotary positions from a model's own cosines and sines, for inference.
+///
+/// # Errors
+/// As that, and as [`activate`](crate::activate) for each operand.
+pub fn rope_with_tables(
+    x: &Tensor,
+    cos: &Tensor,
+    sin: &Tensor,
+    interleaved: bool,
+) -> Result<Tensor> {
+    on_floats(
+        "rope_with_tables",
+        [("x", x), ("cos", cos), ("sin", sin)],
+        |cx, [x, cos, sin]| quantlane::rope_with_tables(cx, x, cos, sin, interleaved),
+    )
 }
 
 /// `activation(a) * b`, with NumPy broadcasting, for f32 inference.

@@ -1,8 +1,8 @@
 //! A kernel from a layer's floats, its recipe and what calibration saw.
 
 use quantlane::{
-    Context, LayerNorm, LayerOptions, Outliers, QConv2d, QLinear, QWeights, Recipe, Result,
-    RmsNorm, Rounding, View, WeightMethod,
+    Context, LayerNorm, LayerOptions, Outliers, QConv2d, QConvTranspose, QLinear, QWeights, Recipe,
+    Result, RmsNorm, Rounding, View, WeightMethod,
 };
 
 use crate::layer::float::Parameters;
@@ -56,6 +56,12 @@ impl Kernel {
                     conv: QConv2d::new(cx, &weights, window)?.with_options(options)?,
                     adds_shortcut: stats.adds_shortcut,
                 })
+            }
+            &Kind::ConvTranspose(window) => {
+                let weights = QWeights::from_float(cx, weight, bias, None)?;
+                QConvTranspose::new(cx, &weights, window)?
+                    .with_options(options)
+                    .map(|conv| Self::ConvTranspose(conv.into()))
             }
             &Kind::Norm(epsilon) => {
                 LayerNorm::new(cx, weight, bias.map(View::from).as_ref(), epsilon).map(Self::Norm)

@@ -1,6 +1,6 @@
 //! What the steps need of a framework's own layer.
 
-use quantlane::{BatchNorm, Context, Result, View};
+use quantlane::{BatchNorm, Context, QWeights, Result, View};
 
 use crate::backend::FloatType;
 use crate::error::{OP, bail, zeroed};
@@ -69,4 +69,35 @@ impl Parameters<'_> {
             None => read(self.weight, self.bias),
         }
     }
+}
+
+/// The quantized weights of a transposed convolution, whose floats are `[in, out / groups, ..]`.
+pub fn transposed_weights(cx: &Context, floats: Parameters, groups: usize) -> Result<QWeights> {
+    let (shape, (data, offset, strides)) = (floats.weight.shape(), floats.weight.raw_parts());
+    let (inputs, each) = match *shape {
+        [all, each, ..] if groups > 0 && all.is_multiple_of(groups) => (all / groups, each),
+        _ => bail!(
+            Shape,
+            "QConvTranspose",
+            "weights of shape {shape:?} do not split into {groups} groups"
+        ),
+    };
+    let grouped = [
+        &[
+            strides[0].wrapping_mul(inputs as isize),
+            strides[1],
+            strides[0],
+        ],
+        &strides[2..],
+    ]
+    .concat();
+    let values = View::strided(
+        data,
+        offset,
+        &[&[groups, each, inputs], &shape[2..]].concat(),
+        &grouped,
+    )?
+    .to_vec(cx)?;
+    let weight = View::new(&values, &[&[groups * each, inputs], &shape[2..]].concat())?;
+    QWeights::from_float(cx, &weight, floats.bias, floats.norm)
 }

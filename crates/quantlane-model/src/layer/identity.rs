@@ -24,6 +24,9 @@ pub(crate) struct Identity {
     /// Only those of which there is something to say.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) tensors: BTreeMap<String, TensorIdentity>,
+    /// What a compiled model adds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) compiled: Option<serde_json::Value>,
 }
 
 impl Identity {
@@ -144,18 +147,37 @@ fn settings(spec: &Spec) -> BTreeMap<String, String> {
     let kind = match &spec.kind {
         Kind::Linear => "linear",
         Kind::Conv(_) => "conv",
+        Kind::ConvTranspose(_) => "conv_transpose",
         Kind::Norm(_) => "layer_norm",
         Kind::RmsNorm(_) => "rms_norm",
         Kind::Embedding => "embedding",
         Kind::Join | Kind::Stateless => "join",
     };
     set("kind", kind.into());
-    if let Kind::Conv(Ok(window)) = &spec.kind {
-        let list = |values: &[usize]| Vec::from_iter(values.iter().map(usize::to_string)).join(",");
-        set("stride", list(&window.stride));
-        set("padding", list(&window.padding));
-        set("dilation", list(&window.dilation));
-        set("groups", window.groups.to_string());
+    let list = |values: &[usize]| Vec::from_iter(values.iter().map(usize::to_string)).join(",");
+    let window = match &spec.kind {
+        Kind::Conv(Ok(window)) => Some((
+            window.stride,
+            &window.padding[..],
+            window.dilation,
+            window.groups,
+        )),
+        Kind::ConvTranspose(window) => {
+            set("output_padding", list(&window.output_padding));
+            Some((
+                window.stride,
+                &window.padding[..],
+                window.dilation,
+                window.groups,
+            ))
+        }
+        _ => None,
+    };
+    if let Some((stride, padding, dilation, groups)) = window {
+        set("stride", list(&stride));
+        set("padding", list(padding));
+        set("dilation", list(&dilation));
+        set("groups", groups.to_string());
     }
     if let Kind::Norm(epsilon) | Kind::RmsNorm(epsilon) = spec.kind {
         set("epsilon", (epsilon as f32).to_string());
@@ -163,22 +185,47 @@ fn settings(spec: &Spec) -> BTreeMap<String, String> {
     if spec.bias {
         set("bias", "one".into());
     }
-    let activation = match spec.activation {
-        Activation::None => return all,
-        Activation::Relu => "relu",
-        Activation::Relu6 => "relu6",
-        Activation::LeakyRelu(slope) => &format!("leaky_relu {slope}"),
-        Activation::Gelu => "gelu",
-        Activation::GeluTanh => "gelu_tanh",
-        Activation::Silu => "silu",
-        Activation::Sigmoid => "sigmoid",
-        Activation::HardSwish => "hard_swish",
-        Activation::HardSigmoid => "hard_sigmoid",
-        Activation::Tanh => "tanh",
-        other => &format!("{other:?}"),
-    };
-    set("activation", activation.into());
+    if spec.activation != Activation::None {
+        set("activation", activation_name(spec.activation));
+    }
     all
+}
+
+/// What files call each activation that has no parameter.
+const ACTIVATIONS: [(Activation, &str); 10] = [
+    (Activation::None, "none"),
+    (Activation::Relu, "relu"),
+    (Activation::Relu6, "relu6"),
+    (Activation::Gelu, "gelu"),
+    (Activation::GeluTanh, "gelu_tanh"),
+    (Activation::Silu, "silu"),
+    (Activation::Sigmoid, "sigmoid"),
+    (Activation::HardSwish, "hard_swish"),
+    (Activation::HardSigmoid, "hard_sigmoid"),
+    (Activation::Tanh, "tanh"),
+];
+
+/// What files call `activation`.
+pub(crate) fn activation_name(activation: Activation) -> String {
+    match (
+        activation,
+        ACTIVATIONS.iter().find(|known| known.0 == activation),
+    ) {
+        (_, Some(&(_, name))) => name.into(),
+        (Activation::LeakyRelu(slope), _) => format!("leaky_relu {slope}"),
+        (other, _) => format!("{other:?}"),
+    }
+}
+
+/// The inverse of [`activation_name`].
+pub(crate) fn activation_called(name: &str) -> Option<Activation> {
+    match name.strip_prefix("leaky_relu ") {
+        Some(slope) => slope.parse().ok().map(Activation::LeakyRelu),
+        None => ACTIVATIONS
+            .iter()
+            .find(|known| known.1 == name)
+            .map(|known| known.0),
+    }
 }
 
 /// Where a layer's weights came from, if its name does not tell.

@@ -1,7 +1,8 @@
 //! What stands in for a framework's layer, and how it runs.
 
 use quantlane::{
-    Activation, Array, Context, LayerNorm, QConv2d, QLinear, QParams, Result, RmsNorm, View,
+    Activation, Array, Context, Input, LayerNorm, LayerOptions, Output, OutputKind, QConv2d,
+    QConvTranspose, QLayer, QLinear, QParams, Result, RmsNorm, View,
 };
 
 use crate::error::bail;
@@ -22,6 +23,8 @@ pub enum Kernel {
         /// result becomes codes first, as it must if it has an activation.
         adds_shortcut: bool,
     },
+    /// For [`Kind::ConvTranspose`](crate::Kind::ConvTranspose).
+    ConvTranspose(Box<QConvTranspose>),
     /// For [`Kind::Norm`](crate::Kind::Norm).
     Norm(LayerNorm),
     /// For [`Kind::RmsNorm`](crate::Kind::RmsNorm).
@@ -70,7 +73,7 @@ impl Kernel {
             (Self::Embedding(table), _) => {
                 Self::Linear(table.output(cx)?.clone()).floats(cx, spec, x, residual)
             }
-            (Self::Conv { conv: layer, .. }, None) => {
+            (Self::Conv { .. } | Self::ConvTranspose(_), None) => {
                 let rank = spec.shape.len();
                 if x.shape().len() != rank {
                     bail!(
@@ -80,7 +83,11 @@ impl Kernel {
                         x.shape()
                     );
                 }
-                let y = layer.forward(cx, &as_images(x)?)?;
+                let Output::Floats(y) =
+                    self.convolve(cx, &Input::Floats(as_images(x)?), None, OutputKind::Floats)?
+                else {
+                    unreachable!("floats were asked for");
+                };
                 let mut shape = y.shape().to_vec();
                 shape.drain(2..6 - rank);
                 let data = match y.is_channels_last() {
@@ -93,6 +100,30 @@ impl Kernel {
         }
     }
 
+    /// Runs a convolution.
+    pub(crate) fn convolve(
+        &self,
+        cx: &Context,
+        x: &Input,
+        residual: Option<&Input>,
+        kind: OutputKind,
+    ) -> Result<Output> {
+        match self {
+            Self::Conv { conv, .. } => conv.run(cx, x, residual, kind),
+            Self::ConvTranspose(conv) => conv.run(cx, x, residual, kind),
+            _ => unreachable!("no block makes this call"),
+        }
+    }
+
+    /// Those of a convolution.
+    pub(crate) fn conv_options(&self) -> LayerOptions {
+        match self {
+            Self::Conv { conv, .. } => conv.options(),
+            Self::ConvTranspose(conv) => conv.options(),
+            _ => unreachable!("a block has a convolution"),
+        }
+    }
+
     /// The row-major weights and the bias that it stands for.
     ///
     /// # Errors
@@ -101,6 +132,7 @@ impl Kernel {
         let weights = match self {
             Self::Linear(layer) => layer.try_to_weights()?,
             Self::Conv { conv: layer, .. } => layer.try_to_weights()?,
+            Self::ConvTranspose(layer) => layer.try_to_weights()?,
             Self::Norm(norm) => return Ok((norm.weight().to_vec(), norm.bias().to_vec())),
             Self::RmsNorm(norm) => return Ok((norm.weight().to_vec(), Vec::new())),
             Self::Embedding(table) => {
@@ -116,6 +148,7 @@ impl Kernel {
         match self {
             Self::Linear(layer) => layer.size_in_bytes(),
             Self::Conv { conv: layer, .. } => layer.size_in_bytes(),
+            Self::ConvTranspose(layer) => layer.size_in_bytes(),
             Self::Norm(norm) => norm.size_in_bytes(),
             Self::RmsNorm(norm) => norm.size_in_bytes(),
             Self::Embedding(table) => table.bytes(),

@@ -1,6 +1,6 @@
 //! What a layer is, whatever its state.
 
-use quantlane::{Activation, Conv2dOptions, Result};
+use quantlane::{Activation, Conv2dOptions, ConvTransposeOptions, Result};
 
 use crate::error::{OP, bail};
 use crate::shape::with_row;
@@ -27,6 +27,8 @@ pub enum Kind {
     Linear,
     /// A convolution in one dimension or two. Its window is an error if no kernel has it.
     Conv(Result<Conv2dOptions>),
+    /// A transposed convolution in one dimension or two. Its weights too have the outputs first.
+    ConvTranspose(ConvTransposeOptions),
     /// A layer norm, with its epsilon.
     Norm(f64),
     /// An RMS norm, with its epsilon.
@@ -74,7 +76,10 @@ impl Spec {
 
     /// Whether its kernel has int8 weights.
     pub(crate) fn is_gemm(&self) -> bool {
-        matches!(self.kind, Kind::Linear | Kind::Conv(_) | Kind::Embedding)
+        matches!(
+            self.kind,
+            Kind::Linear | Kind::Conv(_) | Kind::ConvTranspose(_) | Kind::Embedding
+        )
     }
 
     /// The shape of its kernel's weights: a convolution in one dimension has one row.

@@ -24,6 +24,9 @@ impl Kernel {
                 conv: file.conv2d(cx, name)?,
                 adds_shortcut: adds_shortcut && spec.activation == Activation::None,
             },
+            Kind::ConvTranspose(_) if whole => {
+                Self::ConvTranspose(file.conv_transpose(cx, name)?.into())
+            }
             Kind::Norm(_) if file.contains(&part("epsilon")) => {
                 Self::Norm(file.layer_norm(cx, name)?)
             }
@@ -83,6 +86,11 @@ impl Kernel {
                 same!("activation", layer.options().activation, spec.activation);
                 same!("window", layer.conv_options(), window.clone()?);
             }
+            (Self::ConvTranspose(layer), &Kind::ConvTranspose(window)) => {
+                same!("shape", layer.shape().to_vec(), spec.kernel_shape());
+                same!("activation", layer.options().activation, spec.activation);
+                same!("window", layer.conv_options(), window);
+            }
             (Self::Norm(norm), &Kind::Norm(epsilon)) => {
                 same!("shape", &[norm.weight().len()][..], &spec.shape[..]);
                 same!("epsilon", norm.epsilon() as f32, epsilon as f32);
@@ -105,6 +113,7 @@ impl Kernel {
         match self {
             Self::Linear(layer) => layer.tensor_bytes(),
             Self::Conv { conv: layer, .. } => layer.tensor_bytes(),
+            Self::ConvTranspose(layer) => layer.tensor_bytes(),
             Self::Norm(norm) => norm.tensor_bytes(),
             Self::RmsNorm(norm) => norm.tensor_bytes(),
             Self::Embedding(table) => table.rows.tensor_bytes(),
@@ -116,6 +125,7 @@ impl Kernel {
         match self {
             Self::Linear(layer) => layer.insert_into(file, name),
             Self::Conv { conv: layer, .. } => layer.insert_into(file, name),
+            Self::ConvTranspose(layer) => layer.insert_into(file, name),
             Self::Norm(norm) => norm.insert_into(file, name),
             Self::RmsNorm(norm) => norm.insert_into(file, name),
             Self::Embedding(table) => table.rows.insert_into(file, name),

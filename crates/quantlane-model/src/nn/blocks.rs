@@ -1,6 +1,6 @@
 //! A convolution block on a feature map, alone or with the sum that follows it.
 
-use quantlane::{Activation, Context, Input, OutputKind, QConv2d, QLayer, Result, View};
+use quantlane::{Activation, Context, Input, OutputKind, Result, View};
 
 use crate::backend::{Data, Images, Outcome};
 use crate::error::bail;
@@ -42,9 +42,10 @@ impl<B: Images> FeatureMap<B> {
                 })
             };
             let on_kernel = |()| {
-                let Some(Kernel::Conv { conv, .. }) = &state.kernel else {
-                    unreachable!("a block with no floats has a kernel");
-                };
+                let conv = state
+                    .kernel
+                    .as_ref()
+                    .expect("a block with no floats has a kernel");
                 let data = self.through(layer, conv, None, own_output(conv))?;
                 if let (Some(observer), Data::Floats(y)) = (&state.observer, &data) {
                     B::read(y, |_, y| observer.stats().output.observe(y))?;
@@ -83,11 +84,11 @@ impl<B: Images> FeatureMap<B> {
     fn through<F>(
         &self,
         layer: &Layer<F>,
-        conv: &QConv2d,
+        conv: &Kernel,
         shortcut: Option<&Self>,
         kind: OutputKind,
     ) -> Outcome<Data<B>, B> {
-        let is_static = kind != OutputKind::Floats || conv.options().input.is_some();
+        let is_static = kind != OutputKind::Floats || conv.conv_options().input.is_some();
         self.apply(OP, shortcut, &|cx, x| {
             let checked = if is_static {
                 check_finite(cx, &x[0])
@@ -95,7 +96,7 @@ impl<B: Images> FeatureMap<B> {
                 Ok(())
             };
             checked
-                .and_then(|()| conv.run(cx, &x[0], x.get(1), kind))
+                .and_then(|()| conv.convolve(cx, &x[0], x.get(1), kind))
                 .map_err(|cause| layer.about(cause))
         })
     }
@@ -115,10 +116,12 @@ impl<B: Images> FeatureMap<B> {
             true,
             None,
             false,
-            Some(Kernel::Conv {
-                conv,
-                adds_shortcut,
-            }),
+            Some(
+                kernel @ Kernel::Conv {
+                    conv,
+                    adds_shortcut,
+                },
+            ),
         ) = (fits, &sum.fault, state.is_compared(), &state.kernel)
         {
             let (own, activation) = (conv.options(), join.spec().activation);
@@ -135,7 +138,10 @@ impl<B: Images> FeatureMap<B> {
             if *adds_shortcut {
                 let mut options = own.with_activation(activation);
                 options.output = output;
-                let conv = conv.clone().with_options(options)?;
+                let conv = Kernel::Conv {
+                    conv: conv.clone().with_options(options)?,
+                    adds_shortcut: true,
+                };
                 return layer
                     .call(|_| self.through(layer, &conv, Some(shortcut), own_output(&conv)))
                     .map(made);
@@ -145,7 +151,7 @@ impl<B: Images> FeatureMap<B> {
             {
                 let kind = OutputKind::Sum(output, activation);
                 return layer
-                    .call(|_| self.through(layer, conv, Some(shortcut), kind))
+                    .call(|_| self.through(layer, kernel, Some(shortcut), kind))
                     .map(made);
             }
         }
@@ -162,8 +168,8 @@ impl<B: Images> FeatureMap<B> {
 }
 
 /// Codes if calibration gave `conv` a range for them, and otherwise floats.
-fn own_output(conv: &QConv2d) -> OutputKind {
-    conv.options()
+fn own_output(conv: &Kernel) -> OutputKind {
+    conv.conv_options()
         .output
         .map_or(OutputKind::Floats, |_| OutputKind::Codes)
 }

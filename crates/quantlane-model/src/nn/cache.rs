@@ -5,7 +5,7 @@ use quantlane::{AttentionOptions, KvCache, Result};
 use crate::error::bail;
 
 /// The keys and values that a layer has seen. `T` is a framework's matrix.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Cache<T> {
     /// None yet.
     #[default]

@@ -11,6 +11,7 @@ use crate::layer::observer::lock;
 use crate::layer::profile::{Profile, Squares};
 use crate::layer::state::State;
 use crate::quantizer::steps::Trial;
+use crate::stopwatch::Stopwatch;
 
 /// Gives the model's output for the sample of that number.
 pub type Run<'a, E> = &'a mut dyn FnMut(usize) -> Result<Vec<f32>, E>;
@@ -26,6 +27,8 @@ pub(crate) struct Bench<'a, 'b, F: FloatLayer, E> {
 pub(crate) struct Pass {
     pub(crate) error: f64,
     pub(crate) time: Duration,
+    /// The part of that in Quantlane's operations, where the model calls them itself.
+    pub(crate) operations: Duration,
     /// That of each layer.
     pub(crate) profiles: Vec<Profile>,
 }
@@ -57,7 +60,8 @@ impl<'a, 'b, F: FloatLayer, E: From<Error>> Bench<'a, 'b, F, E> {
             })));
             state.profile = profiles.last().cloned();
         });
-        let (mut time, mut squares) = (Duration::ZERO, Squares::default());
+        let (mut time, mut squares, before) =
+            (Duration::ZERO, Squares::default(), Stopwatch::start());
         for sample in 0..self.samples {
             let start = Instant::now();
             let output = (self.run)(sample)?;
@@ -71,6 +75,7 @@ impl<'a, 'b, F: FloatLayer, E: From<Error>> Bench<'a, 'b, F, E> {
         Ok(Pass {
             error: squares.error(),
             time,
+            operations: before.elapsed(),
             profiles: profiles.iter().map(|profile| *lock(profile)).collect(),
         })
     }

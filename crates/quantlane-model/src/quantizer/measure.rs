@@ -188,11 +188,7 @@ impl<F: FloatLayer> Steps<F> {
             );
         }
         for (loose, entry) in self.loose.iter().zip(&entries) {
-            let reason = loose
-                .copy_of
-                .as_ref()
-                .map_or(FloatReason::Foreign, |_| FloatReason::Read);
-            floats.extend(entry.clone().and_then(|entry| tensor(entry, reason)));
+            floats.extend(entry.clone().and_then(|entry| tensor(entry, loose.reason)));
         }
 
         floats.sort_by_key(|tensor| Reverse(tensor.bytes));
@@ -238,7 +234,9 @@ impl<F: FloatLayer> Steps<F> {
         );
         let mut report = Report::default();
         (report.error, report.float_time, report.int8_time) = (whole.error, float.time, whole.time);
-        report.outside_time = whole.time.saturating_sub(inside.sum::<Duration>());
+        report.outside_time = whole
+            .time
+            .saturating_sub(whole.operations + inside.sum::<Duration>());
         (report.file_bytes, report.header_bytes) = (file_bytes, file_bytes - listed.sum::<usize>());
         (report.layers, report.floats) = (layers, floats);
         Ok(report)

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use quantlane::{Array, Context, ModelFile, Result, Step};
+use quantlane::{Array, Context, FloatReason, ModelFile, Result, Step};
 
 use crate::backend::FloatType;
 use crate::error::{OP, bail};
@@ -26,6 +26,8 @@ pub struct Loose {
     /// The layer whose weights it is, where the constructor has read those. It is needed only once
     /// that layer is quantized.
     pub copy_of: Option<String>,
+    /// Why it is in float.
+    pub reason: FloatReason,
 }
 
 /// What a file has for a layer.
@@ -88,6 +90,11 @@ impl<F: FloatLayer> Registry<F> {
             entries: (count, count),
             listener,
         })
+    }
+
+    /// What the file records of a compiled model, if it is one's.
+    pub(crate) fn compiled(&self) -> Option<&serde_json::Value> {
+        self.identity.as_ref()?.compiled.as_ref()
     }
 
     /// Whether the layers come from a file.

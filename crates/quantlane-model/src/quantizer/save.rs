@@ -31,7 +31,7 @@ impl<F: FloatLayer> Steps<F> {
         mut advance: impl FnMut(),
     ) -> Result<(ModelFile, Vec<Option<String>>)> {
         let (mut file, mut identity) = (ModelFile::new(), Identity::default());
-        identity.builder = self.builder.clone();
+        (identity.builder, identity.compiled) = (self.builder.clone(), self.compiled.clone());
         for member in &self.members {
             if !member.is_stateless() {
                 let layer = insert_layer(&mut file, &member.name, &member.layer);

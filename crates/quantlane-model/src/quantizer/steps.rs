@@ -23,6 +23,8 @@ pub struct Steps<F> {
     /// The model's other tensors.
     pub(crate) loose: Vec<Loose>,
     pub(crate) builder: Builder,
+    /// What a file records of a compiled model.
+    pub(crate) compiled: Option<serde_json::Value>,
     pub(crate) listener: Listener,
     allow_unused: bool,
 }
@@ -30,10 +32,12 @@ pub struct Steps<F> {
 /// A layer, and what is to become of it.
 pub(crate) struct Member<F> {
     pub(crate) name: String,
+    /// The names of its parts, which patterns match too.
+    aliases: Vec<String>,
     pub(crate) layer: Arc<Layer<F>>,
     /// Why it stays in float, if it does.
     pub(crate) kept: Option<FloatReason>,
-    recipe: Recipe,
+    pub(crate) recipe: Recipe,
     stats: Statistics,
 }
 
@@ -43,6 +47,7 @@ impl<F> Default for Steps<F> {
             members: Vec::new(),
             loose: Vec::new(),
             builder: Builder::default(),
+            compiled: None,
             listener: Listener::default(),
             allow_unused: false,
         }
@@ -71,21 +76,26 @@ impl<F: FloatLayer> Steps<F> {
 
     /// Starts a model, whose layers come from `file` if there is one.
     pub fn registry(&self, file: Option<ModelFile>) -> Result<Registry<F>> {
-        Registry::new(file, self.listener.clone())
+        let registry = Registry::new(file, self.listener.clone())?;
+        if registry.compiled().is_some() {
+            bail!(
+                Format,
+                OP,
+                "the file is a compiled model's: load it with `Compiled::load`, in Burn"
+            );
+        }
+        Ok(registry)
     }
 
     /// Takes a whole model in place of any other.
     pub fn adopt(&mut self, registry: Registry<F>) -> Result<()> {
         registry.finish(self.allow_unused)?;
-        let member = |(name, layer): (String, _)| Member {
-            kept: registry
+        let member = |(name, layer): (String, _)| {
+            let kept = registry
                 .pinned
                 .contains(&name)
-                .then_some(FloatReason::Shared),
-            name,
-            layer,
-            recipe: Recipe::default(),
-            stats: Statistics::default(),
+                .then_some(FloatReason::Shared);
+            Member::new(name, Vec::new(), layer, kept)
         };
         self.members = registry.layers.into_iter().map(member).collect();
         (self.loose, self.builder) = (registry.loose, registry.builder);
@@ -317,7 +327,7 @@ impl<F: FloatLayer> Steps<F> {
 
     fn matching(&mut self, pattern: &str) -> Result<impl Iterator<Item = &mut Member<F>>> {
         self.check_float()?;
-        if !self.names().any(|name| matches(pattern, name)) {
+        if !self.members.iter().any(|member| member.matches(pattern)) {
             let some = Vec::from_iter(self.names().take(3)).join("`, `");
             bail!(
                 Argument,
@@ -328,11 +338,36 @@ impl<F: FloatLayer> Steps<F> {
         Ok(self
             .members
             .iter_mut()
-            .filter(move |member| matches(pattern, &member.name)))
+            .filter(move |member| member.matches(pattern)))
     }
 }
 
 impl<F: FloatLayer> Member<F> {
+    pub(crate) fn new(
+        name: String,
+        aliases: Vec<String>,
+        layer: Arc<Layer<F>>,
+        kept: Option<FloatReason>,
+    ) -> Self {
+        Self {
+            name,
+            aliases,
+            layer,
+            kept,
+            recipe: Recipe::default(),
+            stats: Statistics::default(),
+        }
+    }
+
+    pub(crate) fn matches(&self, pattern: &str) -> bool {
+        !self.is_stateless()
+            && self
+                .aliases
+                .iter()
+                .chain([&self.name])
+                .any(|name| matches(pattern, name))
+    }
+
     pub(crate) fn is_stateless(&self) -> bool {
         matches!(self.layer.spec().kind, Kind::Stateless)
     }

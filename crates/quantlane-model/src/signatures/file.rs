@@ -111,6 +111,8 @@ macro_rules! model_file_methods {
                 insert_conv1d, conv1d(cx): QConv1d;
                 /// Adds a convolution layer, with its options.
                 insert_conv2d, conv2d(cx): QConv2d;
+                /// Adds a transposed convolution layer, with its options.
+                insert_conv_transpose, conv_transpose(cx): QConvTranspose;
                 /// Adds a layer norm, as the tensors `NAME.weight`, `NAME.bias` and `NAME.epsilon`.
                 insert_layer_norm, layer_norm(cx): LayerNorm;
                 /// Adds an RMS norm, as the tensors `NAME.weight` and `NAME.rms_epsilon`.

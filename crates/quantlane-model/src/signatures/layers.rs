@@ -164,3 +164,38 @@ macro_rules! qconv_methods {
         }
     };
 }
+
+/// All but the `from_float` forms of a `QConvTranspose`, as [`qlayer_methods`].
+#[macro_export]
+macro_rules! qconv_transpose_methods {
+    (forward[$($generics:tt)*]($input:ty) -> $floats:ty, $codes:ty;) => {
+        $crate::qconv_methods!(quantlane::QConvTranspose, quantlane::ConvTransposeOptions, "[out, in / groups, ..]");
+
+        /// As [`QConv2d::with_options`](crate::QConv2d::with_options).
+        ///
+        /// # Errors
+        /// As that.
+        pub fn with_options(self, options: quantlane::LayerOptions) -> Result<Self> {
+            let layer = $crate::Holder::get(&self.kernel).and_then(|layer| layer.clone().with_options(options));
+            lift(layer).map(|layer| Self { kernel: $crate::Holder::hold(layer) })
+        }
+
+        /// Runs the layer on images or sequences, giving floats.
+        ///
+        /// # Errors
+        /// As [`QConv2d::forward`](crate::QConv2d::forward).
+        pub fn forward $($generics)* (&self, x: $input) -> Result<$floats> {
+            let (layer, kind) = (lift($crate::Holder::get(&self.kernel))?, quantlane::OutputKind::Floats);
+            lift($crate::run_layer(layer, operand(x), None, kind)).map($crate::Data::into_floats)
+        }
+
+        /// The same, giving codes of [`LayerOptions::output`](crate::LayerOptions::output).
+        ///
+        /// # Errors
+        /// As [`QConv2d::forward_quantized`](crate::QConv2d::forward_quantized).
+        pub fn forward_quantized $($generics)* (&self, x: $input) -> Result<$codes> {
+            let (layer, kind) = (lift($crate::Holder::get(&self.kernel))?, quantlane::OutputKind::Codes);
+            lift($crate::run_layer(layer, operand(x), None, kind)).map(user_codes)
+        }
+    };
+}

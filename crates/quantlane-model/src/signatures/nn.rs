@@ -61,8 +61,9 @@ macro_rules! attention_methods {
 #[macro_export]
 macro_rules! attention_cache {
     ($floats:ty) => {
-        /// The keys and values that one [`Attention`] layer has seen of one sequence.
-        #[derive(Debug, Default)]
+        /// The keys and values that one [`Attention`] layer has seen of one sequence. A clone goes its
+        /// own way, as a beam of a search does.
+        #[derive(Clone, Debug, Default)]
         pub struct AttentionCache($crate::Cache<$floats>);
 
         impl AttentionCache {
