@@ -1,7 +1,10 @@
 //! What the tests and the benchmark both run. The code in the documentation's pages is its doctests.
 
+#[cfg(feature = "compare")]
+pub mod compare;
 pub mod inverted_residual;
 pub mod pairs;
+pub mod stock;
 
 /// The outcome of a call in either framework.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

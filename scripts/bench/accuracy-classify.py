@@ -70,10 +70,12 @@ def main() -> int:
     parser.add_argument("photos", type=Path, metavar="PHOTOS")
     parser.add_argument("--architecture", choices=["resnet18", "resnet50"], default="resnet18")
     parser.add_argument("--onnx", action="store_true", help="also hold f32 against ONNX Runtime")
+    parser.add_argument("--int8", help="another program for int8, such as burn-unchanged")
     args = parser.parse_args()
 
     command = [args.program, "--model", f"timm/{args.architecture}.a1_in1k"]
-    int8, f32 = classify(command, args.photos), classify([*command, "--f32"], args.photos)
+    int8 = classify([args.int8 or args.program, *command[1:]], args.photos)
+    f32 = classify([*command, "--f32"], args.photos)
     count = len(f32)
     int8_right, f32_right = (sum(a["classes"][0] == label(a) for a in run) for run in (int8, f32))
     agreed = sum(a["classes"][0] == b["classes"][0] for a, b in zip(int8, f32, strict=True))

@@ -43,7 +43,7 @@ class Network:
     def has(self, layer: str) -> bool:
         return f"{layer}.weight" in self.weights
 
-    def node(self, operator: str, *inputs: str, **attributes: int | list[int]) -> str:
+    def node(self, operator: str, *inputs: str, **attributes: float | list[int]) -> str:
         name = f"{operator}{len(self.nodes)}"
         node = helper.make_node(operator, inputs, [f"{name}.y"], name)
         node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
@@ -55,7 +55,9 @@ class Network:
         padding = self.weights[weight].shape[-1] // 2
         x = self.node("Conv", x, weight, strides=[stride] * 2, pads=[padding] * 4)
         statistics = ["weight", "bias", "running_mean", "running_var"]
-        return self.node("BatchNormalization", x, *(f"{norm}.{name}" for name in statistics))
+        # That is ONNX's default, which burn-onnx takes for 0.
+        names = (f"{norm}.{name}" for name in statistics)
+        return self.node("BatchNormalization", x, *names, epsilon=1e-5)
 
     def block(self, x: str, name: str, stride: int) -> str:
         # The first 3x3 convolution takes the stride.

@@ -11,9 +11,9 @@ use quantlane::{Element, ViewMut};
 use quantlane_example_support::timing::{Pace, race};
 use serde::Serialize;
 
-use crate::answer::{Answer, Tolerance};
-use crate::reference::{Fidelity, Reference};
-use crate::threads;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::reference::{Fidelity, Reference};
+use crate::compare::threads;
 
 /// The untimed call leaves a contender's own data in the caches.
 const ONE_THREAD: Pace = Pace {

@@ -1,11 +1,16 @@
 //! Measures Quantlane beside its peers. Run it through `scripts/compare`, which supplies
 //! ONNX Runtime and OpenVINO.
 
+#![allow(
+    missing_docs,
+    reason = "it is public only for the program in `integration/outside`"
+)]
+
 mod answer;
 mod graphs;
 mod harness;
 mod layers;
-mod models;
+pub mod models;
 mod onnx;
 mod openvino;
 mod ops;
@@ -13,7 +18,8 @@ mod pairs;
 mod reference;
 mod report;
 mod threads;
-mod ways;
+mod unchanged;
+pub mod ways;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -23,8 +29,13 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use quantlane::Isa;
 
-use crate::harness::Case;
-use crate::report::Row;
+pub use self::answer::Answer;
+pub use self::harness::{Case, Contender, Field, Label};
+use self::report::Row;
+pub use self::unchanged::beside;
+
+/// A group's rows whose models are fetched as source code.
+type Outside = fn(Group) -> Vec<Case>;
 
 /// Measures Quantlane beside each peer, after checking that they give the same answer.
 #[derive(Parser)]
@@ -56,7 +67,7 @@ struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Group {
+pub enum Group {
     /// The five operations
     Ops,
     /// The int8 products and layers
@@ -65,10 +76,12 @@ enum Group {
     Models,
     /// ViT, SmolLM2, a mobile block, and the operations that they need
     MoreModels,
+    /// Models that nobody rewrites
+    Unchanged,
 }
 
 impl Arguments {
-    fn cases(&self) -> Vec<Case> {
+    fn cases(&self, outside: Outside) -> Vec<Case> {
         let groups = match &self.group {
             Some(group) => std::slice::from_ref(group),
             None => Group::value_variants(),
@@ -83,24 +96,31 @@ impl Arguments {
                 .into_iter()
                 .flatten()
                 .collect(),
+            Group::Unchanged => unchanged::cases(),
         });
         cases
+            .chain(
+                groups
+                    .iter()
+                    .filter(|_| !self.sweep)
+                    .copied()
+                    .flat_map(outside),
+            )
             .filter(|case| case.label.to_string().contains(&self.filter))
             .collect()
     }
 }
 
-fn main() -> ExitCode {
+pub fn main(outside: Outside) -> ExitCode {
     let arguments = Arguments::parse();
     quantlane_example_support::exit_status(match arguments.child_threads {
-        Some(threads) => measure(&arguments, threads),
-        None => supervise(&arguments),
+        Some(threads) => measure(&arguments, arguments.cases(outside), threads),
+        None => supervise(&arguments, &arguments.cases(outside)),
     })
 }
 
 /// The frameworks size their pools once, so each thread count needs a process of its own.
-fn supervise(arguments: &Arguments) -> Result<()> {
-    let cases = arguments.cases();
+fn supervise(arguments: &Arguments, cases: &[Case]) -> Result<()> {
     ensure!(!cases.is_empty(), "no row matches {:?}", arguments.filter);
     let isa = Isa::selected()?;
     if !arguments.json {
@@ -125,12 +145,14 @@ fn supervise(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn measure(arguments: &Arguments, threads: usize) -> Result<()> {
+fn measure(arguments: &Arguments, cases: Vec<Case>, threads: usize) -> Result<()> {
     let isa = Isa::selected()?;
     let mut failures = 0;
     // Each case is dropped once it is measured, and with the last of them the model they share.
-    let cases = arguments.cases().into_iter();
-    for case in cases.filter(|case| case.label.threads == threads) {
+    for case in cases
+        .into_iter()
+        .filter(|case| case.label.threads == threads)
+    {
         match case.measure() {
             Ok(measurement) => {
                 let row = Row::new(&case.label, &measurement, isa);

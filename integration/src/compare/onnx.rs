@@ -13,9 +13,9 @@ use ort::session::builder::GraphOptimizationLevel;
 use ort::session::{IoBinding, Session};
 use ort::value::{PrimitiveTensorElementType, Tensor};
 
-use crate::answer::Answer;
-use crate::graphs;
-use crate::harness::Contender;
+use crate::compare::answer::Answer;
+use crate::compare::graphs;
+use crate::compare::harness::Contender;
 
 /// A session whose inputs and output are bound ahead of its runs.
 pub struct Graph {

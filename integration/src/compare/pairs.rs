@@ -1,10 +1,10 @@
 //! The rows of the operations that transformers and mobile networks need.
 
+use crate::pairs::{Call, Op, Output, Pair, Size, in_burn, in_candle};
 use anyhow::{Error, Result};
-use quantlane_integration::pairs::{Call, Op, Output, Pair, Size, in_burn, in_candle};
 
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Case, Contender, Field, Label};
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Case, Contender, Field, Label};
 
 /// SmolLM2-135M's widths, and a feature map of MobileNetV3.
 const SIZE: Size = Size {

@@ -7,7 +7,7 @@ use std::iter::zip;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use crate::answer::{Answer, Tolerance};
+use crate::compare::answer::{Answer, Tolerance};
 
 /// Rounding to 8 bits may swap two classes whose logits are closer than this.
 const NEAR_TIE: f64 = 1.0;

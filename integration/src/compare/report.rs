@@ -5,7 +5,7 @@ use std::fmt;
 use quantlane::Isa;
 use serde::Serialize;
 
-use crate::harness::{Label, Measurement};
+use crate::compare::harness::{Label, Measurement};
 
 #[derive(Serialize)]
 pub struct Row<'a> {

@@ -5,8 +5,8 @@ use burn::tensor::Tensor as BurnTensor;
 use burn::tensor::kind::Basic;
 use candle_core::{DType, Tensor};
 
-use crate::answer::Answer;
-use crate::harness::Contender;
+use crate::compare::answer::Answer;
+use crate::compare::harness::Contender;
 
 pub fn candle<const N: usize>(
     name: &'static str,

@@ -8,6 +8,7 @@ mod preprocess;
 mod program;
 mod report;
 mod resnet;
+mod tour;
 mod vit;
 
 pub use architecture::{Architecture, BlockSpec, ConvSpec};
@@ -15,4 +16,5 @@ pub use calibration::{default_calibration, recipes};
 pub use preprocess::{Pixels, Preprocess};
 pub use program::main;
 pub use resnet::read_resnet;
+pub use tour::{Classifier, tour};
 pub use vit::VitConfig;

@@ -8,10 +8,10 @@ use quantlane::{
 use super::data::{Weights, ZERO_POINT, activations, largest};
 use super::geometry::Geometry;
 use super::runtime::{Form, list};
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Contender, Field, Layer};
-use crate::onnx::Graph;
-use crate::threads;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Contender, Field, Layer};
+use crate::compare::onnx::Graph;
+use crate::compare::threads;
 
 const X_SCALE: f32 = 0.02;
 const Y_ZERO_POINT: u8 = 128;

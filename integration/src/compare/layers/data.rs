@@ -1,7 +1,7 @@
 //! The layers' operands, the same on every run.
 
+use crate::gaussian;
 use fastrand::Rng;
-use quantlane_integration::gaussian;
 
 /// The activations' zero point. It is not 0, so that everyone has to correct for it.
 pub const ZERO_POINT: u8 = 114;

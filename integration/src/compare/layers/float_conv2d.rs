@@ -1,18 +1,18 @@
 //! The adapters' convolution layer on channels-first f32, beside the frameworks' own.
 
+use crate::gaussian;
 use anyhow::Result;
 use burn::module::Param;
 use burn::tensor::{Device, Tensor as BurnTensor, TensorData};
 use burn_nn::PaddingConfig2d;
 use candle_core::Device::Cpu;
 use candle_core::{Module, Tensor};
-use quantlane_integration::gaussian;
 
 use super::data::{error_bound, largest};
 use super::geometry::Geometry;
-use crate::answer::Tolerance;
-use crate::harness::{Contender, Field, Layer};
-use crate::ways;
+use crate::compare::answer::Tolerance;
+use crate::compare::harness::{Contender, Field, Layer};
+use crate::compare::ways;
 
 pub struct FloatConv2d {
     geometry: Geometry,

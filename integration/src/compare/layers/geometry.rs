@@ -5,7 +5,7 @@ use std::fmt;
 use quantlane::{Array, Conv2dOptions, View};
 
 use super::data::{ZERO_POINT, dot, transpose};
-use crate::answer::Answer;
+use crate::compare::answer::Answer;
 
 /// A square kernel over one square image, padded by half the kernel.
 #[derive(Clone, Copy)]

@@ -1,18 +1,18 @@
 //! The adapters' linear layer, from f32 to f32, beside the frameworks' own.
 
+use crate::gaussian;
 use anyhow::Result;
 use burn::module::Param;
 use burn::tensor::{Device, Tensor as BurnTensor, TensorData};
 use candle_core::Device::Cpu;
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Module, Tensor};
-use quantlane_integration::gaussian;
 
 use super::data::{error_bound, longest_row, transpose};
 use super::matmul::Product;
-use crate::answer::Tolerance;
-use crate::harness::{Contender, Field, Layer};
-use crate::ways;
+use crate::compare::answer::Tolerance;
+use crate::compare::harness::{Contender, Field, Layer};
+use crate::compare::ways;
 
 pub struct Linear {
     size: Product,

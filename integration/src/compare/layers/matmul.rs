@@ -11,10 +11,10 @@ use rten_tensor::NdTensorView;
 
 use super::data::{Weights, ZERO_POINT, activations, dot, seven_bit, transpose};
 use super::runtime::Form;
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Contender, Field, Layer, writing};
-use crate::onnx::Graph;
-use crate::threads;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Contender, Field, Layer, writing};
+use crate::compare::onnx::Graph;
+use crate::compare::threads;
 
 /// `[m, k]` times `[k, n]`.
 #[derive(Clone, Copy)]

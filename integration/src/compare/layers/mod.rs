@@ -17,7 +17,7 @@ use self::geometry::Geometry;
 use self::linear::Linear;
 use self::matmul::{Matmul, Product};
 use self::runtime::Form;
-use crate::harness::{Case, Field, Label};
+use crate::compare::harness::{Case, Field, Label};
 
 const TOKEN: Product = Product {
     m: 1,

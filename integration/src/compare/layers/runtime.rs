@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use ort::value::PrimitiveTensorElementType;
 
 use super::data::seven_bit;
-use crate::answer::{Answer, Tolerance};
-use crate::harness::Contender;
-use crate::onnx::Graph;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::Contender;
+use crate::compare::onnx::Graph;
 
 #[derive(Clone, Copy)]
 pub enum Form {

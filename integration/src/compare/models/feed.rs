@@ -1,6 +1,6 @@
 //! A model's input as its peers take it, and their ways through a batch.
 
-use crate::answer::Answer;
+use crate::compare::answer::Answer;
 
 /// What every graph calls its output.
 pub const OUTPUT: &str = "y";

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::graphs;
+use crate::compare::graphs;
 
 /// A model that has been given its tokens. It sleeps between runs.
 pub struct LlamaCpp {

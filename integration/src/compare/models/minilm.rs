@@ -12,8 +12,8 @@ use tokenizers::{Tokenizer, TruncationParams};
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Case, Contender, Field, Label};
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Case, Contender, Field, Label};
 
 /// Prose, since random tokens would not give the activations that real text does.
 pub const TEXT: &str = include_str!("prose.txt");
@@ -33,7 +33,7 @@ fn config() -> Result<Config> {
 }
 
 impl MiniLm {
-    fn ids(self) -> Result<Vec<u32>> {
+    pub fn ids(self) -> Result<Vec<u32>> {
         let encode = |path| {
             let mut tokenizer = Tokenizer::from_file(path)?;
             tokenizer

@@ -1,16 +1,16 @@
 //! An inverted-residual block. Every side takes f32 with its channels first, and gives f32 in the
 //! layout that it has made.
 
+use crate::inverted_residual::{self, CHANNELS};
+use crate::noise;
 use anyhow::{Error, Result};
 use burn::tensor::{Device, Tensor, TensorData};
 use quantlane::{ModelFile, QParams};
-use quantlane_integration::inverted_residual::{self, CHANNELS};
-use quantlane_integration::noise;
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::harness::Contender;
-use crate::{graphs, ways};
+use crate::compare::harness::Contender;
+use crate::compare::{graphs, ways};
 
 const SHAPE: [usize; 4] = [1, CHANNELS, 56, 56];
 

@@ -11,18 +11,21 @@ mod smollm2;
 mod vit;
 
 use std::cell::OnceCell;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
+use quantlane_example_pipelines::classify::Pixels;
 
 use self::feed::{Feed, Schedule};
 use self::minilm::MiniLm;
+pub use self::minilm::TEXT;
 use self::mobile::InvertedResidual;
 use self::resnet::{RESNET18, RESNET50};
 use self::vit::Vit;
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Case, Contender, Field, Label};
-use crate::reference::Reference;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Case, Contender, Field, Label};
+use crate::compare::reference::Reference;
 
 /// A model with its input.
 trait Workload: Copy + 'static {
@@ -105,6 +108,33 @@ pub fn more_cases() -> Vec<Case> {
     .into_iter()
     .flatten()
     .collect()
+}
+
+/// ResNet-18's checkpoint, a photo, and the model that is written by hand in that `framework`.
+pub fn resnet18_by_hand(framework: &str) -> Result<(PathBuf, Pixels, Contender)> {
+    let ours = if framework == "burn" {
+        RESNET18.in_burn()
+    } else {
+        RESNET18.in_candle()
+    };
+    Ok((RESNET18.checkpoint()?, RESNET18.pixels()?, ours?.int8))
+}
+
+/// The ids of a text of so many `tokens`, and the MiniLM that is written by hand in candle.
+pub fn minilm_by_hand(tokens: usize) -> Result<(Vec<u32>, Contender)> {
+    Ok((
+        MiniLm { tokens }.ids()?,
+        MiniLm { tokens }.in_candle()?.int8,
+    ))
+}
+
+/// The same ids, and ONNX Runtime's ways to their embedding in int8.
+pub fn minilm_in_onnxruntime(tokens: usize) -> Result<(Vec<u32>, Vec<Contender>)> {
+    let work = MiniLm { tokens };
+    Ok((
+        work.ids()?,
+        Rivals::new(work, 1).ways(work.graphs().onnxruntime, onnxruntime::contender)?,
+    ))
 }
 
 fn rows<W: Workload>(work: W, threads: usize, peers: &[Peer]) -> Vec<Case> {

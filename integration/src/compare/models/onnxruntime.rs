@@ -9,8 +9,8 @@ use ort::value::Tensor;
 use rayon::prelude::*;
 
 use super::feed::{Feed, OUTPUT, Schedule, Values};
-use crate::harness::Contender;
-use crate::onnx;
+use crate::compare::harness::Contender;
+use crate::compare::onnx;
 
 /// What the ResNets' graphs call their batch.
 const BATCH: &str = "photos";

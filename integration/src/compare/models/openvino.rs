@@ -6,9 +6,9 @@ use std::thread::available_parallelism;
 use anyhow::{Context, Result, ensure};
 
 use super::feed::{Feed, OUTPUT, Schedule, Values};
-use crate::graphs;
-use crate::harness::Contender;
-use crate::openvino::Network;
+use crate::compare::graphs;
+use crate::compare::harness::Contender;
+use crate::compare::openvino::Network;
 
 const THREADS: &str = "INFERENCE_NUM_THREADS";
 

@@ -1,5 +1,7 @@
 //! ResNet, from normalized photos to their logits.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 use image::imageops::crop_imm;
@@ -13,7 +15,7 @@ use quantlane_example_support::photo::SAMPLES;
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::ways;
+use crate::compare::ways;
 
 const CLASSES: usize = 1000;
 
@@ -50,13 +52,16 @@ impl ResNet {
         }
     }
 
+    pub fn checkpoint(self) -> Result<PathBuf> {
+        Source::resolve(&format!("timm/{}.a1_in1k", self.architecture))?.weights()
+    }
+
     /// The model in int8, as the programs make it, and in f32.
     fn both<M: Model<Pixels>>(
         self,
         load: fn(ModelFile, &Architecture) -> Result<M>,
     ) -> Result<[M; 2]> {
-        let source = Source::resolve(&format!("timm/{}.a1_in1k", self.architecture))?;
-        let file = read_resnet(&source.weights()?)?;
+        let file = read_resnet(&self.checkpoint()?)?;
         let architecture = Architecture::of(&file)?;
         let mut int8 = load(file.clone(), &architecture)?;
         for (pattern, recipe) in recipes(&architecture) {
@@ -70,7 +75,7 @@ impl ResNet {
     ///
     /// Every side calibrates on crops of these photos, so agreement on them shows that they run
     /// the same model, and flatters them all.
-    fn pixels(self) -> Result<Pixels> {
+    pub fn pixels(self) -> Result<Pixels> {
         let crop = |at: usize| {
             let mut photo = SAMPLES[at % SAMPLES.len()].decode()?;
             if at >= SAMPLES.len() {

@@ -17,9 +17,9 @@ use tokenizers::Tokenizer;
 use super::llama_cpp::LlamaCpp;
 use super::minilm::TEXT;
 use super::once;
-use crate::answer::{Answer, Tolerance};
-use crate::harness::{Case, Contender, Field, Label};
-use crate::reference::Reference;
+use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::harness::{Case, Contender, Field, Label};
+use crate::compare::reference::Reference;
 
 const PREFILL: usize = 256;
 const DECODE: usize = 64;
@@ -193,13 +193,8 @@ fn beside_read(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> 
 
 /// Only the products, on seeded weights. candle's quantized Llama does these and more.
 fn beside_q8_0(model: &Rc<SmolLm>, task: Task, _: usize) -> Result<Field> {
-    let seeded = |shape: [usize; 2]| {
-        Tensor::from_vec(
-            quantlane_integration::noise(&shape, 1.0, 0),
-            &shape,
-            &Device::Cpu,
-        )
-    };
+    let seeded =
+        |shape: [usize; 2]| Tensor::from_vec(crate::noise(&shape, 1.0, 0), &shape, &Device::Cpu);
     let prepare = |shape: [usize; 2]| {
         let weights = QTensor::quantize(&seeded(shape)?, GgmlDType::Q8_0)?;
         Ok((QMatMul::from_qtensor(weights)?, seeded([1, shape[1]])?))

@@ -11,8 +11,8 @@ use quantlane_example_support::photo::SAMPLES;
 
 use super::feed::{Feed, Values};
 use super::{Graphs, Ours, Workload};
-use crate::answer::Answer;
-use crate::harness::Contender;
+use crate::compare::answer::Answer;
+use crate::compare::harness::Contender;
 
 const SIDE: usize = 224;
 

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail};
 use libloading::Library;
 
-use crate::graphs;
+use crate::compare::graphs;
 
 /// A pointer to one of the opaque types.
 pub type Object = *mut c_void;

@@ -12,8 +12,8 @@ use quantlane_burn::{Activation, Overflow, Quantized, ScatterMode};
 use quantlane_example_support::five_ops::SLOPE;
 
 use super::workload::{Op, Operand, Variant, Workload, blend};
-use crate::harness::{Contender, Field};
-use crate::ways::burn as way;
+use crate::compare::harness::{Contender, Field};
+use crate::compare::ways::burn as way;
 
 /// Our way and the built-in ones.
 type Ways = Result<(Contender, Vec<Contender>)>;

@@ -8,8 +8,8 @@ use quantlane::{Activation, Element, Overflow, Quantized, ScatterMode, View};
 use quantlane_example_support::five_ops::SLOPE;
 
 use super::workload::{Op, Operand, Random, Workload, blend};
-use crate::harness::{Contender, Field, writing};
-use crate::onnx::Graph;
+use crate::compare::harness::{Contender, Field, writing};
+use crate::compare::onnx::Graph;
 
 /// The copy reads and writes as many bytes in all as the operation does.
 pub fn beside_copy(work: &Workload) -> Result<Field> {

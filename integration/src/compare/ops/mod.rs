@@ -8,7 +8,7 @@ mod workload;
 use anyhow::Result;
 
 use self::workload::{Op, Variant, Workload};
-use crate::harness::{Case, Field, Label};
+use crate::compare::harness::{Case, Field, Label};
 
 const MEDIUM: &[usize] = &[1024, 1024];
 

@@ -7,8 +7,8 @@ use fastrand::Rng;
 use quantlane::{QParams, bf16, f16};
 use quantlane_example_support::five_ops::Blend;
 
-use crate::answer::Tolerance;
-use crate::harness::{Contender, Field};
+use crate::compare::answer::Tolerance;
+use crate::compare::harness::{Contender, Field};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Op {
