@@ -105,11 +105,13 @@ mod operation;
 mod ops;
 mod path;
 mod slot;
+mod weights;
 
 pub use calibrator::Calibrator;
 #[cfg(feature = "compile")]
 pub use compile::{Compiled, Constructed, Model, Tensors, compile};
 pub use file::ModelFile;
+pub use layers::recurrent::{gru, lstm};
 pub use layers::{
     KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, RmsNorm,
 };
@@ -127,7 +129,6 @@ pub use ops::pointwise::{activate, log_softmax, softmax};
 pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d, upsample_nearest2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
-pub use ops::recurrent::{gru, lstm};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
 pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope, rope_with_tables};

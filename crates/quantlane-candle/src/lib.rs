@@ -63,10 +63,12 @@ pub mod nn;
 mod ops;
 mod small;
 mod threads;
+mod weights;
 
 pub use calibrator::Calibrator;
 pub use error::{error_kind, to_candle};
 pub use file::ModelFile;
+pub use layers::recurrent::{gru, gru_cell, lstm, lstm_cell};
 pub use layers::{
     KvCache, LayerInput, LayerNorm, QConv1d, QConv2d, QConvTranspose, QEmbedding, QLinear, RmsNorm,
 };
@@ -83,7 +85,6 @@ pub use ops::pointwise::{activate, log_softmax, softmax};
 pub use ops::pool::{avg_pool2d, global_avg_pool2d, max_pool2d, upsample_nearest2d};
 pub use ops::quantize::{dequantize, quantize};
 pub use ops::quantized_add::{quantized_add, quantized_sub};
-pub use ops::recurrent::{gru, gru_cell, lstm, lstm_cell};
 pub use ops::relu::{Rectify, leaky_relu, leaky_relu_inplace, relu, relu_inplace};
 pub use ops::scatter::{scatter, scatter_inplace};
 pub use ops::transformer::{gated_product, layer_norm, rms_norm, rope, rope_with_tables};

@@ -28,15 +28,14 @@
 mod activation;
 mod arch;
 mod array;
+mod attention;
 mod buffer;
 mod calibrate;
 mod channels;
 mod context;
 mod conv;
 mod convert;
-mod decoder_attention;
 mod element;
-mod encoder_attention;
 mod error;
 mod file;
 mod gemm;

@@ -1,6 +1,5 @@
 //! Burn's tensors, as the layers of `quantlane-model` need them.
 
-mod images;
 mod sequences;
 
 use std::cell::Cell;

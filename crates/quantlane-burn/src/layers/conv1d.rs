@@ -9,9 +9,9 @@ use quantlane::{Conv1dOptions, Quantized, Result};
 use super::input::{LayerInput, operand, user_codes};
 use super::padding::row_window;
 use super::record::Recorded;
-use super::weights::fold_and_quantize;
 use crate::context::with_context;
 use crate::error::{Failure, lift};
+use crate::weights::fold_and_quantize;
 
 /// A [`Conv1d`] layer with i8 weights, on `[n, channels, length]`. It is a [`QConv2d`](crate::QConv2d)
 /// with one row, and each method is as that one's. Its results are row-major.

@@ -9,9 +9,9 @@ use quantlane::{Conv2dOptions, Quantized, Result};
 use super::input::{LayerInput, operand, user_codes};
 use super::padding::window;
 use super::record::Recorded;
-use super::weights::fold_and_quantize;
 use crate::context::with_context;
 use crate::error::{Failure, lift};
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QConv2d";
 

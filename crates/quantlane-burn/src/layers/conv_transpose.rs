@@ -8,9 +8,9 @@ use quantlane_model::transposed_weights;
 
 use super::input::{LayerInput, operand, user_codes};
 use super::record::Recorded;
-use super::weights::read_parameters;
 use crate::context::with_context;
 use crate::error::lift;
+use crate::weights::read_parameters;
 
 /// A [`ConvTranspose1d`] or a [`ConvTranspose2d`] with i8 weights and exact integer sums.
 ///

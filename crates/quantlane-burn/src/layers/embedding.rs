@@ -7,9 +7,9 @@ use quantlane::{Error, QWeights, Result};
 use quantlane_model::Holder;
 
 use super::record::Recorded;
-use super::weights::fold_and_quantize;
 use crate::apply::apply_unary;
 use crate::operand::with_element;
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QEmbedding";
 

@@ -8,9 +8,9 @@ use quantlane_model::Holder;
 
 use super::input::{LayerInput, operand, user_codes};
 use super::record::Recorded;
-use super::weights::fold_and_quantize;
 use crate::context::with_context;
 use crate::error::{Failure, lift};
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QLinear";
 

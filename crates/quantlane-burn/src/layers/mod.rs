@@ -10,7 +10,7 @@ mod linear;
 mod norm;
 pub(crate) mod padding;
 pub(crate) mod record;
-pub(crate) mod weights;
+pub(crate) mod recurrent;
 
 pub use cache::KvCache;
 pub use conv_transpose::QConvTranspose;

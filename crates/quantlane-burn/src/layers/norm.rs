@@ -6,9 +6,9 @@ use quantlane::{Result, View};
 use quantlane_model::{Holder, run_norm};
 
 use super::record::Recorded;
-use super::weights::vector;
 use crate::backend::Burn;
 use crate::context::context;
+use crate::weights::vector;
 
 const OP: &str = "LayerNorm";
 

@@ -4,7 +4,7 @@ use std::convert::identity as owned;
 
 use burn::tensor::Tensor;
 use quantlane::{AttentionOptions, Result};
-use quantlane_model::{AttentionConfig, Spec};
+use quantlane_model::{AttentionConfig, Kind, Spec};
 
 use super::handle::{Handle, module};
 use crate::backend::Burn;
@@ -40,7 +40,7 @@ impl Attention {
     /// Attention that may be causal, or have fewer key heads or its own scale.
     pub fn from_options(options: AttentionOptions) -> Self {
         Self {
-            handle: Handle::new(Spec::stateless(), None),
+            handle: Handle::new(Spec::weightless(Kind::Attention), None),
             config: AttentionConfig {
                 options,
                 rope: None,

@@ -8,7 +8,7 @@ use quantlane::{Context, Result};
 use quantlane_model::{FloatLayer, FloatType, Parameters};
 
 use crate::backend::{dtype_of, float_type};
-use crate::layers::weights::read_parameters;
+use crate::weights::read_parameters;
 
 pub(super) const OP: &str = "Quantizer";
 

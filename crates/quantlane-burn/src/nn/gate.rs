@@ -2,7 +2,7 @@
 
 use burn::tensor::Tensor;
 use quantlane::{Activation, Result};
-use quantlane_model::Spec;
+use quantlane_model::{Kind, Spec};
 
 use super::handle::{Handle, module};
 use crate::backend::Burn;
@@ -21,7 +21,7 @@ impl Gate {
     /// With [`Activation::Silu`] it is SwiGLU's product. It has no weights, and no name.
     pub fn new(activation: Activation) -> Self {
         Self {
-            handle: Handle::new(Spec::stateless(), None),
+            handle: Handle::new(Spec::weightless(Kind::Gate), None),
             activation,
         }
     }

@@ -7,7 +7,7 @@ use burn::module::{Content, Devices, Module, ModuleMapper, ModuleVisitor, Param,
 use burn::tensor::{Device, Tensor};
 use quantlane::Error;
 use quantlane::{ErrorKind, Result};
-use quantlane_model::{Kernel, Layer, Snapshot, Spec, State};
+use quantlane_model::{Layer, Snapshot, Spec, State};
 
 use super::builtin::{Builtin, each};
 use super::walk::{MARK, offer};
@@ -107,7 +107,7 @@ impl Handle {
     fn recorded(&self, state: &State<Builtin>) -> Option<Recorded<Snapshot>> {
         let kernel = state.kernel.clone().filter(|_| state.float.is_none());
         let layer = Snapshot {
-            kernel: kernel.filter(|kernel| !matches!(kernel, Kernel::Stateless))?,
+            kernel: kernel.filter(|_| !self.layer.spec().is_stateless())?,
             spec: self.layer.spec().clone(),
             dtype: state.dtype(),
         };

@@ -32,6 +32,7 @@ mod embedding;
 mod feature_map;
 mod gate;
 mod handle;
+mod images;
 mod layer_norm;
 mod linear;
 mod loose;

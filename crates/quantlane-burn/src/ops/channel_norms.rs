@@ -5,7 +5,7 @@ use burn_nn::BatchNorm;
 use quantlane::{Activation, Result};
 
 use super::pointwise::{unary, with_view};
-use crate::layers::weights::with_batch_norm;
+use crate::weights::with_batch_norm;
 
 /// [`quantlane::group_norm`] of `x`, shaped `[n, c, ..]`, then `activation`. It is for inference.
 ///

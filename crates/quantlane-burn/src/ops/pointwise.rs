@@ -53,7 +53,7 @@ pub fn log_softmax<const D: usize>(x: Tensor<D>, dim: usize) -> Result<Tensor<D>
 }
 
 /// Runs `kernel` on the floats `x`, for a result of their type.
-pub(super) fn unary<const D: usize>(
+pub(crate) fn unary<const D: usize>(
     op: &'static str,
     x: Tensor<D>,
     kernel: impl Fn(&Context, &View<f32>) -> Result<Array<f32>>,
@@ -62,7 +62,7 @@ pub(super) fn unary<const D: usize>(
 }
 
 /// Lends `read` the floats `x` as f32, unless they track gradients.
-pub(super) fn with_view<const D: usize, R>(
+pub(crate) fn with_view<const D: usize, R>(
     op: &'static str,
     name: &'static [&'static str; 1],
     x: Tensor<D>,

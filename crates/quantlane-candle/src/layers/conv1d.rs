@@ -5,9 +5,9 @@ use candle_nn::{BatchNorm, Conv1d};
 use quantlane::{Conv1dOptions, Quantized};
 
 use super::input::{LayerInput, operand, user_codes};
-use super::weights::fold_and_quantize;
 use crate::error::{Failure, lift};
 use crate::threads::with_context;
+use crate::weights::fold_and_quantize;
 
 /// A [`Conv1d`] layer with i8 weights, on `[n, channels, length]`. It is a [`QConv2d`](crate::QConv2d)
 /// with one row, and each method is as that one's. Its results are row-major.

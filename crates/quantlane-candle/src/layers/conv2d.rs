@@ -5,9 +5,9 @@ use candle_nn::{BatchNorm, Conv2d};
 use quantlane::{Conv2dOptions, Quantized};
 
 use super::input::{LayerInput, operand, user_codes};
-use super::weights::fold_and_quantize;
 use crate::error::{Failure, lift};
 use crate::threads::with_context;
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QConv2d";
 

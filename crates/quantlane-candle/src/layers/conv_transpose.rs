@@ -6,9 +6,9 @@ use quantlane::{ConvTransposeOptions, Quantized};
 use quantlane_model::transposed_weights;
 
 use super::input::{LayerInput, operand, user_codes};
-use super::weights::read_parameters;
 use crate::error::lift;
 use crate::threads::with_context;
+use crate::weights::read_parameters;
 
 /// A [`ConvTranspose1d`] or a [`ConvTranspose2d`] with i8 weights and exact integer sums.
 ///

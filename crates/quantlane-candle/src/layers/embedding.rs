@@ -4,10 +4,10 @@ use candle_core::{Module, Result, Tensor};
 use candle_nn::Embedding;
 use quantlane::{Error, QWeights};
 
-use super::weights::fold_and_quantize;
 use crate::bridge::{Output, dispatch};
 use crate::custom_op::{Named, apply};
 use crate::error::to_candle;
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QEmbedding";
 

@@ -6,9 +6,9 @@ use quantlane::{QWeights, Quantized};
 use quantlane_model::Holder;
 
 use super::input::{LayerInput, operand, user_codes};
-use super::weights::fold_and_quantize;
 use crate::error::{Failure, lift};
 use crate::threads::with_context;
+use crate::weights::fold_and_quantize;
 
 const OP: &str = "QLinear";
 

@@ -8,7 +8,7 @@ pub(crate) mod embedding;
 pub(crate) mod input;
 mod linear;
 mod norm;
-pub(crate) mod weights;
+pub(crate) mod recurrent;
 
 pub use cache::KvCache;
 pub use conv_transpose::QConvTranspose;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
 use quantlane::AttentionOptions;
-use quantlane_model::{AttentionConfig, Layer};
+use quantlane_model::{AttentionConfig, Kind, Layer};
 
 use super::builtin::Builtin;
 use super::scope;
@@ -39,7 +39,7 @@ impl Attention {
     /// Attention that may be causal, or have fewer key heads or its own scale.
     pub fn from_options(options: AttentionOptions) -> Self {
         Self {
-            layer: scope::stateless(),
+            layer: scope::stateless(Kind::Attention),
             config: AttentionConfig {
                 options,
                 rope: None,

@@ -10,7 +10,7 @@ use quantlane_model::{FloatLayer, FloatType, Kind, Parameters, Spec, spans};
 
 use crate::backend::{dtype_of, float_type, for_product};
 use crate::error::from_candle;
-use crate::layers::weights::read_parameters;
+use crate::weights::read_parameters;
 
 pub(super) const OP: &str = "Quantizer";
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
 use quantlane::Activation;
-use quantlane_model::Layer;
+use quantlane_model::{Kind, Layer};
 
 use super::builtin::Builtin;
 use super::scope;
@@ -23,7 +23,7 @@ impl Gate {
     /// With [`Activation::Silu`] it is SwiGLU's product. It has no weights, and no name.
     pub fn new(activation: Activation) -> Self {
         Self {
-            layer: scope::stateless(),
+            layer: scope::stateless(Kind::Gate),
             activation,
         }
     }

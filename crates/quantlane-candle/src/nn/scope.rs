@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 use quantlane::ErrorKind;
-use quantlane_model::{FloatLayer as _, Layer, Origin, Registry, Sketch, Spec, State};
+use quantlane_model::{FloatLayer as _, Kind, Layer, Origin, Registry, Sketch, Spec, State};
 
 use super::builtin::{Builtin, Form, OP, Tensors};
 use super::ledger::Ledger;
@@ -114,8 +114,8 @@ pub(super) fn layer(
 }
 
 /// Makes a layer that has no weights, and follows the others onto its kernel.
-pub(super) fn stateless() -> Arc<Layer<Builtin>> {
-    let layer = Layer::new(Spec::stateless(), State::in_float(None));
+pub(super) fn stateless(kind: Kind) -> Arc<Layer<Builtin>> {
+    let layer = Layer::new(Spec::weightless(kind), State::in_float(None));
     with(|scope| {
         scope
             .registry

@@ -6,7 +6,7 @@ use quantlane::Activation;
 
 use super::pointwise::on_floats;
 use crate::custom_op::check_untracked;
-use crate::layers::weights::with_batch_norm;
+use crate::weights::with_batch_norm;
 
 /// [`quantlane::group_norm`] of `x`, shaped `[n, c, ..]`, then `activation`. It is for inference.
 ///

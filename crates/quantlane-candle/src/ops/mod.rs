@@ -11,7 +11,6 @@ pub(crate) mod pointwise;
 pub(crate) mod pool;
 pub(crate) mod quantize;
 pub(crate) mod quantized_add;
-pub(crate) mod recurrent;
 pub(crate) mod relu;
 pub(crate) mod scatter;
 pub(crate) mod transformer;

@@ -63,7 +63,7 @@ pub fn log_softmax(x: &Tensor, dim: impl Dim) -> Result<Tensor> {
 }
 
 /// Runs `kernel` on untracked floats, for a result of the first one's type.
-pub(super) fn on_floats<const N: usize>(
+pub(crate) fn on_floats<const N: usize>(
     op: &'static str,
     inputs: [Named; N],
     kernel: impl Fn(&Context, [&View<f32>; N]) -> quantlane::Result<Array<f32>>,

@@ -32,6 +32,8 @@ pub(crate) struct Library<R: Runtime> {
     /// Why a plan reads each parameter itself, if one does.
     reads: Vec<Option<FloatReason>>,
     pub(crate) layers: Vec<Entry<R>>,
+    /// The one layer that says whether attention is in integers.
+    pub(crate) attention: Shared<R>,
     places: HashMap<Key, usize>,
     /// How often each name has been asked for.
     names: HashMap<String, usize>,
@@ -47,6 +49,7 @@ impl<R: Runtime> Library<R> {
             reads: vec![None; params.len()],
             params,
             layers: Vec::new(),
+            attention: Layer::new(Spec::weightless(Kind::Attention), State::in_float(None)),
             places: HashMap::new(),
             names: HashMap::new(),
             frozen: false,

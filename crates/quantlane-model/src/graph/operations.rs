@@ -33,10 +33,11 @@ pub(crate) fn has_kernel(op: &Op) -> bool {
     )
 }
 
-/// The value of a `node` that is no layer, and has one result.
+/// The value of a `node` that is no layer, and has one result. Attention may be in `integer`s.
 pub(crate) fn evaluate<R: Runtime>(
     node: &Node<R>,
     mut operands: impl Iterator<Item = R::Floats>,
+    integer: bool,
 ) -> Result<R::Floats> {
     let shape = &node.shape[..];
     let mut next = || operands.next().expect("a node has its operands");
@@ -71,9 +72,12 @@ pub(crate) fn evaluate<R: Runtime>(
         Op::BatchNorm(epsilon, activation) => {
             normalize_batch::<R>(next(), &[(); 4].map(|()| next()), epsilon, activation)?
         }
-        Op::Attention(scale, causal) => {
-            attend::<R>([(); 3].map(|()| next()), operands.next(), scale, causal)?
-        }
+        Op::Attention(scale, causal) => attend::<R>(
+            [(); 3].map(|()| next()),
+            operands.next(),
+            scale,
+            [causal, integer],
+        )?,
         Op::Gate(activation) => infer::<R, 2>(
             "gated_product",
             &["a", "b"],
@@ -216,13 +220,14 @@ fn attend<R: Runtime>(
     operands: [R::Floats; 3],
     bias: Option<R::Floats>,
     scale: f32,
-    causal: bool,
+    [causal, integer]: [bool; 2],
 ) -> Result<R::Floats> {
     let [q, k, v] = operands.each_ref().map(|x| R::layout(x).shape);
     let options = AttentionOptions::new(q[1])
         .with_key_heads(k[1])
         .with_scale(scale)
-        .with_causal(causal);
+        .with_causal(causal)
+        .with_integer(integer);
     let run = |bias: Option<&View<f32>>| {
         let mask = bias.cloned().map(AttentionMask::Bias);
         infer::<R, 3>(

@@ -63,6 +63,7 @@ impl<R: Runtime> Plan<R> {
                 &Op::Param(param) => tensor = Some(library.read(param, FloatReason::Foreign)?),
                 &Op::Constant(constant) => tensor = Some(graph.constants[constant].clone()),
                 Op::Layer(key) => layers.push(library.layer(key)?),
+                Op::Attention(..) => layers.push(library.attention.clone()),
                 Op::ConvSum(keys) => {
                     layers.extend([library.layer(&keys[0])?, library.layer(&keys[1])?])
                 }
@@ -168,8 +169,13 @@ impl<R: Runtime> Step<R> {
                     .into_iter();
                 return match (op, &node.native) {
                     (Op::Tuple, Some(native)) => Ok(Value::Tuple(R::interpret(native, operands))),
-                    _ if has_kernel(op) => timed(|| evaluate(node, operands)).map(Value::Tensor),
-                    _ => evaluate(node, operands).map(Value::Tensor),
+                    (Op::Attention(..), _) => self.layers[0]
+                        .call(|state| evaluate(node, operands, state.is_integer_attention()))
+                        .map(Value::Tensor),
+                    _ if has_kernel(op) => {
+                        timed(|| evaluate(node, operands, false)).map(Value::Tensor)
+                    }
+                    _ => evaluate(node, operands, false).map(Value::Tensor),
                 };
             }
         };

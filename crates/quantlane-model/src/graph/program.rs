@@ -39,9 +39,16 @@ impl<R: Runtime> Program<R> {
     }
 
     fn of(library: Library<R>) -> Self {
+        let mut steps = Steps::default();
+        steps.members.push(Member::new(
+            String::new(),
+            Vec::new(),
+            library.attention.clone(),
+            None,
+        ));
         Self {
             library: Mutex::new(library),
-            steps: Steps::default(),
+            steps,
             loose: Vec::new(),
             rules: Vec::new(),
         }
@@ -52,6 +59,9 @@ impl<R: Runtime> Program<R> {
         let mut registry = Registry::new(Some(file), Default::default())?;
         let library = Record::of(&registry, params)?.load(cx, &mut registry)?;
         registry.finish(false)?;
+        library
+            .attention
+            .set_state(registry.stateless(library.attention.spec()));
         let mut program = Self::of(library);
         program.update();
         Ok(program)
@@ -94,7 +104,7 @@ impl<R: Runtime> Program<R> {
             );
         }
         self.update();
-        if self.steps.members.is_empty() {
+        if self.steps.names().next().is_none() {
             bail!(
                 Argument,
                 COMPILED,
@@ -120,7 +130,8 @@ impl<R: Runtime> Program<R> {
             .library
             .get_mut()
             .unwrap_or_else(PoisonError::into_inner);
-        for entry in &library.layers[self.steps.members.len()..] {
+        // The first member is attention.
+        for entry in &library.layers[self.steps.members.len() - 1..] {
             let (name, layer) = (entry.name.clone(), entry.layer.clone());
             let mut member = Member::new(
                 name,

@@ -67,7 +67,7 @@ impl Kernel {
                 LayerNorm::new(cx, weight, bias.map(View::from).as_ref(), epsilon).map(Self::Norm)
             }
             &Kind::RmsNorm(epsilon) => RmsNorm::new(cx, weight, epsilon).map(Self::RmsNorm),
-            Kind::Join | Kind::Stateless => unreachable!("these have no weights"),
+            Kind::Join | Kind::Gate | Kind::Attention => unreachable!("these have no weights"),
         })
     }
 }

@@ -24,6 +24,9 @@ pub(crate) struct Identity {
     /// Only those of which there is something to say.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) tensors: BTreeMap<String, TensorIdentity>,
+    /// Whether its attention is in integers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) integer_attention: bool,
     /// What a compiled model adds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) compiled: Option<serde_json::Value>,
@@ -151,7 +154,7 @@ fn settings(spec: &Spec) -> BTreeMap<String, String> {
         Kind::Norm(_) => "layer_norm",
         Kind::RmsNorm(_) => "rms_norm",
         Kind::Embedding => "embedding",
-        Kind::Join | Kind::Stateless => "join",
+        Kind::Join | Kind::Gate | Kind::Attention => "join",
     };
     set("kind", kind.into());
     let list = |values: &[usize]| Vec::from_iter(values.iter().map(usize::to_string)).join(",");

@@ -33,8 +33,10 @@ pub enum Kernel {
     Embedding(Table),
     /// For [`Kind::Join`](crate::Kind::Join): the parameters of the result, if the samples gave it a range.
     Join(Option<QParams>),
-    /// For [`Kind::Stateless`](crate::Kind::Stateless).
+    /// For a gate, and for attention in float.
     Stateless,
+    /// For attention in integers.
+    IntegerAttention,
 }
 
 impl Kernel {
@@ -71,7 +73,7 @@ impl Kernel {
             (Self::Norm(norm), None) => norm.forward(cx, x),
             (Self::RmsNorm(norm), None) => norm.forward(cx, x),
             (Self::Embedding(table), _) => {
-                Self::Linear(table.output(cx)?.clone()).floats(cx, spec, x, residual)
+                Self::Linear(table.output(cx)?).floats(cx, spec, x, residual)
             }
             (Self::Conv { .. } | Self::ConvTranspose(_), None) => {
                 let rank = spec.shape.len();
@@ -136,9 +138,11 @@ impl Kernel {
             Self::Norm(norm) => return Ok((norm.weight().to_vec(), norm.bias().to_vec())),
             Self::RmsNorm(norm) => return Ok((norm.weight().to_vec(), Vec::new())),
             Self::Embedding(table) => {
-                return Ok((table.rows.weights().dequantize(cx)?, Vec::new()));
+                return Ok((table.unpacked()?.weights().dequantize(cx)?, Vec::new()));
             }
-            Self::Join(_) | Self::Stateless => return Ok(Default::default()),
+            Self::Join(_) | Self::Stateless | Self::IntegerAttention => {
+                return Ok(Default::default());
+            }
         };
         Ok((weights.dequantize(cx)?, weights.bias().to_vec()))
     }
@@ -151,8 +155,8 @@ impl Kernel {
             Self::ConvTranspose(layer) => layer.size_in_bytes(),
             Self::Norm(norm) => norm.size_in_bytes(),
             Self::RmsNorm(norm) => norm.size_in_bytes(),
-            Self::Embedding(table) => table.bytes(),
-            Self::Join(_) | Self::Stateless => 0,
+            Self::Embedding(table) => table.rows().size_in_bytes(),
+            Self::Join(_) | Self::Stateless | Self::IntegerAttention => 0,
         }
     }
 }

@@ -37,8 +37,10 @@ pub enum Kind {
     Embedding,
     /// The sum of images, their product, or their channels side by side.
     Join,
-    /// Attention or a gate. It has no weights, and runs on a kernel whenever any other layer does.
-    Stateless,
+    /// A gate. It has no weights, and runs on a kernel whenever any other layer does.
+    Gate,
+    /// The same holds for attention. All of a model's is in integers, or none is.
+    Attention,
 }
 
 impl Spec {
@@ -53,9 +55,14 @@ impl Spec {
         }
     }
 
-    /// That of attention, or of a gate.
-    pub fn stateless() -> Self {
-        Self::new(Kind::Stateless, &[], false)
+    /// That of a layer with no weights.
+    pub fn weightless(kind: Kind) -> Self {
+        Self::new(kind, &[], false)
+    }
+
+    /// Whether it is attention or a gate, which have no name and no entry in a file.
+    pub fn is_stateless(&self) -> bool {
+        matches!(self.kind, Kind::Gate | Kind::Attention)
     }
 
     /// That of a join, unless no sum of codes has that `activation`.
@@ -68,9 +75,8 @@ impl Spec {
             );
         }
         Ok(Self {
-            kind: Kind::Join,
             activation,
-            ..Self::stateless()
+            ..Self::weightless(Kind::Join)
         })
     }
 

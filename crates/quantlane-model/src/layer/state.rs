@@ -67,6 +67,11 @@ impl<F: FloatLayer> State<F> {
         self.float.as_ref().map_or(self.dtype, F::dtype)
     }
 
+    /// Whether it is attention that runs in integers.
+    pub(crate) fn is_integer_attention(&self) -> bool {
+        matches!(self.kernel, Some(Kernel::IntegerAttention))
+    }
+
     /// Whether a report is comparing its two forms.
     pub(crate) fn is_compared(&self) -> bool {
         self.profile

@@ -101,7 +101,7 @@ impl Kernel {
                 same!("epsilon", norm.epsilon() as f32, epsilon as f32);
             }
             (Self::Embedding(table), _) => {
-                same!("shape", table.rows.weights().shape(), &spec.shape[..]);
+                same!("shape", &table.rows().shape()[..], &spec.shape[..]);
             }
             _ => {}
         }
@@ -116,8 +116,8 @@ impl Kernel {
             Self::ConvTranspose(layer) => layer.tensor_bytes(),
             Self::Norm(norm) => norm.tensor_bytes(),
             Self::RmsNorm(norm) => norm.tensor_bytes(),
-            Self::Embedding(table) => table.rows.tensor_bytes(),
-            Self::Join(_) | Self::Stateless => 0,
+            Self::Embedding(table) => table.tensor_bytes(),
+            Self::Join(_) | Self::Stateless | Self::IntegerAttention => 0,
         }
     }
 
@@ -128,11 +128,11 @@ impl Kernel {
             Self::ConvTranspose(layer) => layer.insert_into(file, name),
             Self::Norm(norm) => norm.insert_into(file, name),
             Self::RmsNorm(norm) => norm.insert_into(file, name),
-            Self::Embedding(table) => table.rows.insert_into(file, name),
+            Self::Embedding(table) => table.unpacked()?.insert_into(file, name),
             Self::Join(Some(params)) => file.insert_params(name, *params),
             // A join in float leaves a mark, so that one which is missing is an error.
             Self::Join(None) => file.insert_tensor(name, &View::new(&[], &[0])?),
-            Self::Stateless => Ok(()),
+            Self::Stateless | Self::IntegerAttention => Ok(()),
         }
     }
 }

@@ -1,18 +1,16 @@
 //! A quantized table of embeddings, and the output layer that may be tied to it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use quantlane::{Context, QEmbedding, QLinear, QWeights, Result};
 
 use crate::error::bail;
+use crate::layer::observer::lock;
+use crate::storable::Storable;
 
-/// A file holds the weights once. Memory holds them twice if both uses occur, since a row cannot be
-/// read back quickly from the layout that a product needs.
+/// Once it has served as an output layer, it holds only that one's packed weights. Clones share them.
 #[derive(Clone, Debug)]
-pub struct Table {
-    pub(crate) rows: QEmbedding,
-    output: Arc<OnceLock<QLinear>>,
-}
+pub struct Table(Arc<Mutex<QEmbedding>>);
 
 impl Table {
     pub(crate) fn new(weights: QWeights) -> Result<Self> {
@@ -32,25 +30,39 @@ impl Table {
         QEmbedding::new(weights).map(Self::from)
     }
 
-    /// Packs the weights on the first call, since most tables have no output layer.
-    pub(crate) fn output(&self, cx: &Context) -> Result<&QLinear> {
-        if let Some(layer) = self.output.get() {
-            return Ok(layer);
-        }
-        let layer = QLinear::new(cx, self.rows.weights())?;
-        Ok(self.output.get_or_init(|| layer))
+    pub(crate) fn rows(&self) -> QEmbedding {
+        lock(&self.0).clone()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        self.rows.size_in_bytes() + self.output.get().map_or(0, QLinear::size_in_bytes)
+    /// Packs the weights on the first call, since most tables have no output layer.
+    pub(crate) fn output(&self, cx: &Context) -> Result<QLinear> {
+        let rows = self.rows();
+        if let Some(layer) = rows.output_layer() {
+            return Ok(layer.clone());
+        }
+        let layer = QLinear::new(cx, rows.weights())?;
+        *lock(&self.0) = QEmbedding::tied(&layer);
+        Ok(layer)
+    }
+
+    /// The same weights in a table that is not tied, and so has them as a file does.
+    pub(crate) fn unpacked(&self) -> Result<QEmbedding> {
+        let rows = self.rows();
+        rows.output_layer().map_or_else(
+            || Ok(rows.clone()),
+            |layer| QEmbedding::new(layer.try_to_weights()?),
+        )
+    }
+
+    pub(crate) fn tensor_bytes(&self) -> usize {
+        let rows = self.rows();
+        rows.output_layer()
+            .map_or_else(|| rows.tensor_bytes(), Storable::tensor_bytes)
     }
 }
 
 impl From<QEmbedding> for Table {
     fn from(rows: QEmbedding) -> Self {
-        Self {
-            rows,
-            output: Arc::default(),
-        }
+        Self(Arc::new(rows.into()))
     }
 }

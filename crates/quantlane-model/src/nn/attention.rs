@@ -3,12 +3,11 @@
 
 use std::cell::RefCell;
 
-use quantlane::{
-    Array, AttentionOptions, Context, KvCache, Result, Rope, View, attention, rope, self_attention,
-};
+use quantlane::{Array, AttentionOptions, Context, KvCache, Result, Rope, View, attention, rope};
 
 use crate::backend::{Backend, Outcome};
 use crate::error::{bail, zeroed};
+use crate::layer::float::FloatLayer;
 use crate::layer::state::Layer;
 use crate::nn::cache::Cache;
 use crate::nn::rope::{RopeTables, rope_each};
@@ -22,7 +21,7 @@ const NAMES: &[&str; 3] = &["q", "k", "v"];
 /// A sequence's keys have the positions from 0 on, and its last query has that of its last key.
 #[derive(Clone, Debug)]
 pub struct AttentionConfig {
-    /// The heads, the scale and whether it is causal.
+    /// The heads, the scale and whether it is causal. The quantizer decides whether it is in integers.
     pub options: AttentionOptions,
     /// What rotates the queries and the keys, if anything does.
     pub rope: Option<Rope>,
@@ -55,7 +54,7 @@ pub trait Sequences: Backend {
     ) -> Outcome<Self::Floats, Self>;
 }
 
-impl<F> Layer<F> {
+impl<F: FloatLayer> Layer<F> {
     /// Attention within each sequence of these `lengths`.
     pub fn self_attention<B: Sequences>(
         &self,
@@ -63,16 +62,8 @@ impl<F> Layer<F> {
         operands: [B::Floats; 3],
         lengths: &[usize],
     ) -> Outcome<B::Floats, B> {
-        let [q, _, v] = &operands;
-        if self.state().kernel.is_none() || !config.is_plain([&B::shape(q), &B::shape(v)]) {
-            let lengths = Vec::from_iter(lengths.iter().map(|&len| (len, len)));
-            return self.attention::<B>(config, operands, None, &lengths);
-        }
-        self.call(|_| {
-            infer::<B, 3>(OP, NAMES, operands, |cx, [q, k, v]| {
-                self_attention(cx, q, k, v, config.options.heads, lengths)
-            })
-        })
+        let lengths = Vec::from_iter(lengths.iter().map(|&len| (len, len)));
+        self.attention::<B>(config, operands, None, &lengths)
     }
 
     /// Attention with a `bias`, and with the number of queries and of keys in each sequence.
@@ -86,7 +77,7 @@ impl<F> Layer<F> {
         self.call(|state| {
             let run = |bias: Option<&View<f32>>| {
                 infer::<B, 3>(OP, NAMES, operands.clone(), |cx, operands| {
-                    config.on_kernel(cx, operands, bias, lengths)
+                    config.on_kernel(cx, operands, bias, lengths, state.is_integer_attention())
                 })
             };
             match (&state.kernel, bias) {
@@ -111,7 +102,13 @@ impl<F> Layer<F> {
             }
             let (held, cache) = (cache.len(), RefCell::new(cache));
             infer::<B, 3>(OP, NAMES, operands, |cx, operands| {
-                config.step_on_kernel(cx, operands, cache.borrow_mut().exact(config.options)?)
+                config.step_on_kernel(
+                    cx,
+                    operands,
+                    cache
+                        .borrow_mut()
+                        .on_kernel(config.options.with_integer(state.is_integer_attention()))?,
+                )
             })
             .inspect_err(|_| cache.borrow_mut().truncate(held))
         })
@@ -125,9 +122,11 @@ impl AttentionConfig {
         [q, k, v]: [&View<f32>; 3],
         bias: Option<&View<f32>>,
         lengths: &[(usize, usize)],
+        integer: bool,
     ) -> Result<Array<f32>> {
+        let options = self.options.with_integer(integer);
         let Some(positions) = &self.rope else {
-            return attention(cx, q, k, v, bias, lengths, self.options);
+            return attention(cx, q, k, v, bias, lengths, options);
         };
         self.check([q, k, v].map(View::shape), bias.map(View::shape), lengths)?;
         let q = rope_each(
@@ -139,7 +138,7 @@ impl AttentionConfig {
                 .map(|&(queries, keys)| (keys.saturating_sub(queries), queries)),
         )?;
         let k = rope_each(cx, k, positions, lengths.iter().map(|&(_, keys)| (0, keys)))?;
-        attention(cx, &q.view(), &k.view(), v, bias, lengths, self.options)
+        attention(cx, &q.view(), &k.view(), v, bias, lengths, options)
     }
 
     fn in_float<B: Sequences>(
@@ -248,7 +247,7 @@ impl AttentionConfig {
         Ok((queries, keys))
     }
 
-    /// Whether [`self_attention`], which is faster, computes it for `q` and `v` of these shapes.
+    /// Whether it has no options but its heads, for `q` and `v` of these shapes.
     pub fn is_plain(&self, [q, v]: [&[usize]; 2]) -> bool {
         self.rope.is_none() && self.options == AttentionOptions::new(self.options.heads) && q == v
     }

@@ -11,7 +11,7 @@ pub enum Cache<T> {
     #[default]
     Empty,
     /// Those of a quantized model.
-    Exact(KvCache),
+    Packed(KvCache),
     /// Those of a float model, in the first so many rows of `k` and `v`.
     Float([T; 2], usize),
 }
@@ -21,7 +21,7 @@ impl<T> Cache<T> {
     pub fn len(&self) -> usize {
         match self {
             Self::Empty => 0,
-            Self::Exact(cache) => cache.len(),
+            Self::Packed(cache) => cache.len(),
             Self::Float(_, len) => *len,
         }
     }
@@ -35,18 +35,18 @@ impl<T> Cache<T> {
     pub fn truncate(&mut self, len: usize) {
         match self {
             Self::Empty => {}
-            Self::Exact(cache) => cache.truncate(len),
+            Self::Packed(cache) => cache.truncate(len),
             Self::Float(_, held) => *held = len.min(*held),
         }
     }
 
     /// That of a quantized layer with these `options`.
-    pub(crate) fn exact(&mut self, options: AttentionOptions) -> Result<&mut KvCache> {
-        if self.is_empty() && !matches!(self, Self::Exact(cache) if cache.options() == options) {
-            *self = Self::Exact(KvCache::new(options));
+    pub(crate) fn on_kernel(&mut self, options: AttentionOptions) -> Result<&mut KvCache> {
+        if self.is_empty() && !matches!(self, Self::Packed(cache) if cache.options() == options) {
+            *self = Self::Packed(KvCache::new(options));
         }
         match self {
-            Self::Exact(cache) if cache.options() == options => Ok(cache),
+            Self::Packed(cache) if cache.options() == options => Ok(cache),
             _ => stale(),
         }
     }

@@ -64,7 +64,7 @@ impl<F: FloatLayer> Layer<F> {
         self.call(|state| {
             let on_kernel = |ids| match &state.kernel {
                 Some(Kernel::Embedding(table)) => {
-                    B::cast(look_up(&table.rows, ids)?, state.dtype())
+                    B::cast(look_up(&table.rows(), ids)?, state.dtype())
                 }
                 _ => unreachable!("a table with no floats has a kernel"),
             };

@@ -15,7 +15,9 @@ use crate::layer::state::State;
 use crate::quantizer::bench::{Bench, Pass, Run};
 use crate::quantizer::budget::choose;
 use crate::quantizer::save::Borrower;
-use crate::quantizer::steps::{Member, Steps, Trial, check_reached, check_samples, floats};
+use crate::quantizer::steps::{
+    ATTENTION, Member, Steps, Trial, check_reached, check_samples, floats,
+};
 
 /// About the thousands of multiplications that go into measuring layers one at a time: a second or so in float.
 /// It is not a time, so that a report is the same on every run.
@@ -23,7 +25,7 @@ const WORK: usize = 50_000_000;
 /// However large or small the model is, so many layers are measured.
 const MEASURED: std::ops::RangeInclusive<usize> = 3..=64;
 
-/// A layer that has a row in the report.
+/// A layer that has a row in the report. The first attention stands for all.
 struct Row {
     member: usize,
     /// The error of its own output.
@@ -78,18 +80,34 @@ impl<F: FloatLayer> Steps<F> {
             first.profiles[i].outputs.saturating_mul(depth) / 1000
         });
         let count = WORK / work.fold(1, usize::saturating_add);
-        let (worst, rest) = ranked.split_at(
-            count
-                .clamp(*MEASURED.start(), *MEASURED.end())
-                .min(ranked.len()),
-        );
+        let mut count = count
+            .clamp(*MEASURED.start(), *MEASURED.end())
+            .min(ranked.len());
+        // Attention has no error of its own to be ranked by, so it is always measured.
+        let attention =
+            Vec::from_iter((0..self.members.len()).filter(|&i| self.members[i].is_attention()));
+        if attention.iter().any(|&i| first.profiles[i].calls > 0) {
+            ranked.insert(0, rows.len());
+            rows.push(Row {
+                member: attention[0],
+                local: f64::NAN,
+                error: None,
+            });
+            count += 1;
+        }
+        let (worst, rest) = ranked.split_at(count);
 
         let mut advance = self.listener.resume(Step::Report, 1, Some(worst.len() + 3));
         let float = bench.pass(false, |_, _| {})?;
         advance();
         let alone = |bench: &mut Bench<F, E>, row: &mut Row| {
             let only = |i: usize, state: &mut State<F>| {
-                state.kernel = kernels[i].clone().filter(|_| i == row.member)
+                state.kernel = match self.members[i].is_attention() {
+                    true => self.members[row.member]
+                        .is_attention()
+                        .then_some(Kernel::IntegerAttention),
+                    false => kernels[i].clone().filter(|_| i == row.member),
+                }
             };
             row.error = Some(bench.pass(false, only)?.error);
             Ok::<_, E>(())
@@ -138,7 +156,8 @@ impl<F: FloatLayer> Steps<F> {
         bench.trial.set(|i, state| *state = last[i].clone());
         let report = self.tabulate(&rows, &kernels, [&first, &float, &whole], &kept)?;
         drop(bench);
-        for i in kept {
+        let rest = attention.iter().filter(|_| kept.contains(&attention[0]));
+        for &i in kept.iter().chain(rest) {
             self.members[i].kept = Some(FloatReason::Budget);
         }
         Ok(report)
@@ -221,6 +240,17 @@ impl<F: FloatLayer> Steps<F> {
                 } else {
                     whole.profiles[i].time
                 };
+                if self.members[i].is_attention() {
+                    let all =
+                        || (0..self.members.len()).filter(|&i| self.members[i].is_attention());
+                    (row.name, row.calls, row.file_bytes) = (
+                        ATTENTION.into(),
+                        all().map(|i| first.profiles[i].calls).sum(),
+                        0,
+                    );
+                    [row.float_time, row.int8_time] =
+                        [float, whole].map(|pass| all().map(|i| pass.profiles[i].time).sum());
+                }
                 row
             },
         ));

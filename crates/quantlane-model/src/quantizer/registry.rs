@@ -122,7 +122,7 @@ impl<F: FloatLayer> Registry<F> {
     /// Adds a layer under a [free name](Self::free_name). What the file knows of its origin comes
     /// before `origin`, and that before what the layer knew.
     pub fn add(&mut self, name: String, layer: Arc<Layer<F>>, origin: Origin) {
-        if !matches!(layer.spec().kind, Kind::Stateless) {
+        if !layer.spec().is_stateless() {
             layer.set_name(&name);
             let stored = self.identity.as_ref().and_then(|all| all.layers.get(&name));
             let origins = stored
@@ -163,7 +163,7 @@ impl<F: FloatLayer> Registry<F> {
         spec: &Spec,
         origin: &Origin,
     ) -> Result<Stored> {
-        let (Some(file), false) = (&mut self.file, matches!(spec.kind, Kind::Stateless)) else {
+        let (Some(file), false) = (&mut self.file, spec.is_stateless()) else {
             return Ok(Stored {
                 kernel: None,
                 dtype: None,
@@ -327,12 +327,29 @@ impl<F: FloatLayer> Registry<F> {
             .any(|(_, layer)| layer.state().kernel.is_some())
         {
             for (_, layer) in &self.layers {
-                if matches!(layer.spec().kind, Kind::Stateless) {
-                    layer.set_state(State::quantized(Kernel::Stateless, FloatType::F32));
+                if layer.spec().is_stateless() {
+                    layer.set_state(self.stateless(layer.spec()));
                 }
             }
         }
         Ok(())
+    }
+
+    /// The state that the file gives attention or a gate.
+    pub(crate) fn stateless(&self, spec: &Spec) -> State<F> {
+        let integer = matches!(spec.kind, Kind::Attention)
+            && self
+                .identity
+                .as_ref()
+                .is_some_and(|identity| identity.integer_attention);
+        State::quantized(
+            if integer {
+                Kernel::IntegerAttention
+            } else {
+                Kernel::Stateless
+            },
+            FloatType::F32,
+        )
     }
 
     fn tell(&mut self) {

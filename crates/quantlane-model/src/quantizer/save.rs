@@ -38,6 +38,7 @@ impl<F: FloatLayer> Steps<F> {
                 let layer = layer.map_err(|cause| member.layer.about(cause))?;
                 identity.layers.insert(member.name.clone(), layer);
             }
+            identity.integer_attention |= member.layer.state().is_integer_attention();
             advance();
         }
         let (mut entries, mut names) = (Vec::new(), std::collections::HashSet::new());

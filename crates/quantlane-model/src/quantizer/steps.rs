@@ -17,6 +17,9 @@ use crate::quantizer::listener::Listener;
 use crate::quantizer::pattern::matches;
 use crate::quantizer::registry::{Loose, Registry};
 
+/// What patterns and reports call all of a model's attention.
+pub(crate) const ATTENTION: &str = "attention";
+
 /// All of an adapter's `Quantizer` but its tensors. The adapters document each step.
 pub struct Steps<F> {
     pub(crate) members: Vec<Member<F>>,
@@ -275,7 +278,12 @@ impl<F: FloatLayer> Steps<F> {
         let mut order = Vec::from_iter((0..self.members.len()).filter(wanted));
         // A layer needs spare room while it is packed, and there is most of that at the start.
         order.sort_by_key(|&i| Reverse(self.members[i].layer.spec().float_bytes()));
-        let mut kernels = vec![None; self.members.len()];
+        let is_integer = |member: &Member<F>| member.is_attention() && member.kept.is_none();
+        let mut kernels = Vec::from_iter(
+            self.members
+                .iter()
+                .map(|member| is_integer(member).then_some(Kernel::IntegerAttention)),
+        );
         let mut advance = self.listener.start(Step::Quantize, Some(order.len()));
         for i in order {
             kernels[i] = make(&self.members[i])?;
@@ -285,16 +293,29 @@ impl<F: FloatLayer> Steps<F> {
         Ok(kernels)
     }
 
-    /// Puts the stateless layers on their kernels if any other layer has one, as loading does.
+    /// Puts the stateless layers on their kernels if any other layer has one, as loading does. Attention is in integers
+    /// only if all of it is.
     fn settle_stateless(&self, kernels: &mut [Option<Kernel>]) {
-        let any = kernels
+        let all = || self.members.iter().zip(&*kernels);
+        let any = all().any(|(member, kernel)| {
+            !member.is_stateless() && !matches!(kernel, None | Some(Kernel::Join(None)))
+        });
+        let integer = all().all(|(member, kernel)| {
+            !member.is_attention() || matches!(kernel, Some(Kernel::IntegerAttention))
+        });
+        for (member, kernel) in self
+            .members
             .iter()
-            .flatten()
-            .any(|kernel| !matches!(kernel, Kernel::Stateless | Kernel::Join(None)));
-        for (member, kernel) in self.members.iter().zip(kernels) {
-            if member.is_stateless() {
-                *kernel = any.then_some(Kernel::Stateless);
-            }
+            .zip(kernels)
+            .filter(|(member, _)| member.is_stateless())
+        {
+            *kernel = any.then(|| {
+                if integer && member.is_attention() {
+                    Kernel::IntegerAttention
+                } else {
+                    Kernel::Stateless
+                }
+            });
         }
     }
 
@@ -360,6 +381,9 @@ impl<F: FloatLayer> Member<F> {
     }
 
     pub(crate) fn matches(&self, pattern: &str) -> bool {
+        if self.is_attention() {
+            return matches(pattern, ATTENTION);
+        }
         !self.is_stateless()
             && self
                 .aliases
@@ -369,7 +393,11 @@ impl<F: FloatLayer> Member<F> {
     }
 
     pub(crate) fn is_stateless(&self) -> bool {
-        matches!(self.layer.spec().kind, Kind::Stateless)
+        self.layer.spec().is_stateless()
+    }
+
+    pub(crate) fn is_attention(&self) -> bool {
+        matches!(self.layer.spec().kind, Kind::Attention)
     }
 
     /// Its kernel, given all that calibration saw.

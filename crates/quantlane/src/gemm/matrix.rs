@@ -120,6 +120,11 @@ impl Matrix {
         Ok(weights)
     }
 
+    /// One column of [`unpack`](Self::unpack).
+    pub(crate) fn column(&self, column: usize, weights: &mut [i8]) {
+        self.packed.column(column, weights);
+    }
+
     /// Adds the names of the tile, and of the paths within it.
     pub(crate) fn describe(&self, names: &mut Vec<&'static str>) {
         self.packed.describe(names);

@@ -58,6 +58,19 @@ pub(crate) trait Tile: Microkernel {
         }
     }
 
+    /// The start of one `column` of what [`unpack`](Self::unpack) gives.
+    fn column(panel: Panel<Self::Metadata>, width: usize, column: usize, weights: &mut [i8]) {
+        for (weights, packed) in weights
+            .chunks_mut(Self::KR)
+            .zip(panel.bytes.chunks(Self::KR * width))
+        {
+            weights
+                .iter_mut()
+                .zip(&packed[Self::KR * column..])
+                .for_each(|(weight, &byte)| *weight = byte as i8);
+        }
+    }
+
     /// The memory that `metadata` owns.
     fn metadata_bytes(_metadata: &Self::Metadata) -> usize {
         0
@@ -111,6 +124,9 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
 
     /// Writes the weights to `weights`, as `[columns][depth]`.
     fn unpack(&self, op: &'static str, depth: usize, weights: &mut [i8]) -> Result<()>;
+
+    /// Writes the weights of one `column` to `weights`, which is as long as the depth.
+    fn column(&self, column: usize, weights: &mut [i8]);
 
     /// The memory that this takes.
     fn bytes(&self) -> usize;
@@ -255,6 +271,19 @@ impl<T: Tile> Packed for Panels<T> {
             }
         }
         Ok(())
+    }
+
+    fn column(&self, column: usize, weights: &mut [i8]) {
+        let index = self
+            .columns
+            .partition_point(|columns| columns.end <= column);
+        let columns = &self.columns[index];
+        T::column(
+            self.panel(index),
+            columns.len().next_multiple_of(LANES),
+            column - columns.start,
+            weights,
+        );
     }
 
     fn bytes(&self) -> usize {

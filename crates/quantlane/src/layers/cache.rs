@@ -3,9 +3,9 @@
 use std::fmt;
 
 use crate::array::Array;
+use crate::attention::{Call, Keys, Memory, Sequence, attend};
 use crate::buffer::reserved;
 use crate::context::Context;
-use crate::decoder_attention::{Keys, Memory, Sequence, attend};
 use crate::error::{Result, bail};
 use crate::ops::general_attention::AttentionOptions;
 use crate::view::View;
@@ -13,7 +13,8 @@ use crate::view::View;
 const OP: &str = "KvCache";
 
 /// [`attention`](crate::attention) over one sequence that grows. It appends keys and values in place,
-/// and a token has the same bits whether it came with others or alone.
+/// and a token has the same bits whether it came with others or alone. With [`integer`](AttentionOptions::integer)
+/// it holds them in int8.
 ///
 /// ```
 /// use quantlane::{AttentionOptions, Context, KvCache, View};
@@ -60,21 +61,36 @@ impl KvCache {
     ) -> Result<Array<f32>> {
         let [queries, added] = [q, k].map(|x| x.shape().first().copied().unwrap_or(0));
         let len = self.len.saturating_add(added);
-        let call = self.options.call(OP, [q, k, v], bias, [queries, len])?;
-        self.make_room([k, v].map(|x| x.shape()[1]), len)?;
-        for (head, memory) in self.memories.iter_mut().enumerate() {
-            memory.store(self.len, [k, v], 0..added, (head, call.key_heads));
-        }
-        let sequence = Sequence {
-            queries: 0..queries,
-            keys: 0..len,
-        };
-        let y = attend(cx, OP, &call, Keys::Cached(&self.memories), &[sequence])?;
+        let (call, operands) = self.options.packed(OP, [q, k, v], bias, [queries, len])?;
+        self.make_room(&call, [k, v].map(|x| x.shape()[1]), len)?;
+        let (tokens, workers) = (
+            self.len..len,
+            cx.workers_for(added.saturating_mul(16 * self.widths[0])),
+        );
+        cx.try_share_chunks(workers, &mut self.memories, 1, |head, memory| {
+            memory[0].append(
+                &cx.alone(),
+                operands.map(|x| x.from(0, head, 0)),
+                tokens.clone(),
+            );
+            Ok(())
+        })?;
+        let (sequence, shape) = (
+            Sequence::new(0..queries, 0..len, self.options.causal, bias),
+            [queries, self.options.heads.saturating_mul(call.value_depth)],
+        );
+        let y = attend(
+            cx,
+            &call,
+            Keys::Packed(&[&self.memories]),
+            &[sequence],
+            &shape,
+        )?;
         self.len = len;
         Ok(y)
     }
 
-    fn make_room(&mut self, widths: [usize; 2], len: usize) -> Result<()> {
+    fn make_room(&mut self, call: &Call, widths: [usize; 2], len: usize) -> Result<()> {
         let (heads, held) = (self.options.key_heads, self.widths);
         if widths != held && self.len > 0 {
             bail!(
@@ -86,7 +102,7 @@ impl KvCache {
         if widths != held {
             let mut memories = reserved(OP, heads)?;
             for _ in 0..heads {
-                memories.push(Memory::new(OP, len, widths.map(|width| width / heads))?);
+                memories.push(Memory::new(call, len)?);
             }
             (self.memories, self.widths) = (memories, widths);
         }

@@ -1,8 +1,9 @@
 //! A table of embeddings in int8.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::linear::QLinear;
 use super::weights::QWeights;
 use crate::array::Array;
 use crate::buffer::{reserved, zeroed};
@@ -30,7 +31,11 @@ const OP: &str = "QEmbedding";
 /// # Ok::<(), quantlane::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct QEmbedding(Arc<QWeights>);
+pub struct QEmbedding {
+    /// Unless it is tied, they are there from the start.
+    weights: Arc<OnceLock<QWeights>>,
+    tied: Option<QLinear>,
+}
 
 impl QEmbedding {
     /// Takes weights shaped `[rows, width]`. A bias belongs to the output layer, and is not used. A
@@ -47,7 +52,31 @@ impl QEmbedding {
                 weights.shape()
             );
         }
-        Ok(Self(Arc::new(weights)))
+        Ok(Self {
+            weights: Arc::new(weights.into()),
+            tied: None,
+        })
+    }
+
+    /// The table of an output `layer`, which reads its rows from that one's packed weights and holds none of its own.
+    pub fn tied(layer: &QLinear) -> Self {
+        Self {
+            weights: Arc::default(),
+            tied: Some(layer.clone()),
+        }
+    }
+
+    /// The layer that it is [tied](Self::tied) to, if it is.
+    pub fn output_layer(&self) -> Option<&QLinear> {
+        self.tied.as_ref()
+    }
+
+    /// `[rows, width]`.
+    pub fn shape(&self) -> [usize; 2] {
+        self.tied.as_ref().map_or_else(
+            || [0, 1].map(|axis| self.weights().shape[axis]),
+            QLinear::shape,
+        )
     }
 
     /// The row of each of `ids`, as `[.., width]`. A value is `code * scale`.
@@ -58,11 +87,11 @@ impl QEmbedding {
     pub fn forward<I: Index + Into<i64>>(&self, cx: &Context, ids: &View<I>) -> Result<Array<f32>> {
         let layout = Layout::dense(
             OP,
-            &[ids.shape(), &self.0.shape[1..]].concat(),
+            &[ids.shape(), &self.shape()[1..]].concat(),
             Order::RowMajor,
         )?;
         let data = zeroed(OP, layout.len())?;
-        let mut narrow: Vec<I> = zeroed(OP, layout.len() / self.0.shape[1])?;
+        let mut narrow: Vec<I> = zeroed(OP, layout.len() / self.shape()[1])?;
         strided::copy(
             cx,
             OP,
@@ -75,7 +104,15 @@ impl QEmbedding {
     }
 
     fn look_up(&self, cx: &Context, ids: &[i64], mut data: Vec<f32>) -> Result<Vec<f32>> {
-        let (weights, rows, width) = (&*self.0, self.0.shape[0], self.0.shape[1]);
+        let [rows, width] = self.shape();
+        let (codes, scales, rotation) = match &self.tied {
+            Some(layer) => (&[][..], &layer.scaling.scales[..], &layer.scaling.rotation),
+            None => (
+                &self.weights().codes[..],
+                &self.weights().scales[..],
+                &self.weights().rotation,
+            ),
+        };
         if let Some(id) = ids
             .iter()
             .find(|&&id| !usize::try_from(id).is_ok_and(|id| id < rows))
@@ -87,32 +124,52 @@ impl QEmbedding {
             16_384usize.div_ceil(width),
         );
         cx.try_share_chunks(workers, &mut data, per_task * width, |task, out| {
+            let mut row = zeroed(OP, if self.tied.is_some() { width } else { 0 })?;
             dispatch!(cx.level(), _simd => {
                 for (out, &id) in out.chunks_exact_mut(width).zip(&ids[task * per_task..]) {
-                    let (codes, scale) = (&weights.codes[id as usize * width..], weights.scales[id as usize]);
+                    let codes = match &self.tied {
+                        Some(layer) => {
+                            layer.packed.column(id as usize, &mut row);
+                            &row
+                        }
+                        None => &codes[id as usize * width..],
+                    };
                     for (out, &code) in out.iter_mut().zip(codes) {
-                        *out = f32::from(code) * scale;
+                        *out = f32::from(code) * scales[id as usize];
                     }
                 }
             });
-            weights.rotation.as_ref().map_or(Ok(()), |rotation| rotation.restore(cx, OP, out))
+            rotation
+                .as_ref()
+                .map_or(Ok(()), |rotation| rotation.restore(cx, OP, out))
         })?;
         Ok(data)
     }
 
     /// The table, from which [`QLinear::new`](crate::QLinear::new) makes a tied output layer.
+    ///
+    /// # Panics
+    /// If it is [tied](Self::tied), and there is no room for the copy that it then unpacks and keeps.
     pub fn weights(&self) -> &QWeights {
-        &self.0
+        self.weights.get_or_init(|| {
+            self.tied
+                .as_ref()
+                .expect("it has weights or a layer")
+                .to_weights()
+        })
     }
 
     /// The memory that the codes, the scales and the bias take.
     pub fn size_in_bytes(&self) -> usize {
-        self.0.codes.len() + size_of_val(&self.0.scales[..]) + size_of_val(&self.0.bias[..])
+        let own = self.weights.get().map_or(0, |own| {
+            own.codes.len() + size_of_val(&own.scales[..]) + size_of_val(&own.bias[..])
+        });
+        own + self.tied.as_ref().map_or(0, QLinear::size_in_bytes)
     }
 }
 
 impl fmt::Debug for QEmbedding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(OP).field("shape", &self.0.shape).finish()
+        f.debug_struct(OP).field("shape", &self.shape()).finish()
     }
 }

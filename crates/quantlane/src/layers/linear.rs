@@ -40,8 +40,8 @@ const OP: &str = "QLinear";
 /// ```
 #[derive(Clone)]
 pub struct QLinear {
-    packed: Arc<Matrix>,
-    scaling: Scaling,
+    pub(super) packed: Arc<Matrix>,
+    pub(super) scaling: Scaling,
     folded_norm: bool,
 }
 

@@ -25,7 +25,7 @@ pub(super) type Product<'a> =
 pub(super) struct Scaling {
     op: &'static str,
     /// Padded as [`Affine`] needs.
-    scales: Arc<Vec<f32>>,
+    pub(super) scales: Arc<Vec<f32>>,
     bias: Arc<Vec<f32>>,
     largest_product: f32,
     largest_bias: f32,

@@ -1,15 +1,16 @@
 //! Self-attention over sequences that are packed with no padding.
 
 use crate::array::Array;
+use crate::attention::{Heads, Keys, Sequence, attend};
 use crate::buffer::collected;
 use crate::context::Context;
-use crate::encoder_attention::{Sequence, attend};
 use crate::error::{Result, bail};
+use crate::ops::general_attention::AttentionOptions;
 use crate::view::View;
 
 const OP: &str = "self_attention";
 
-/// `softmax(q · kᵀ / sqrt(d)) · v`, for each head of each sequence.
+/// `softmax(q · kᵀ / sqrt(d)) · v`, for each head of each sequence: [`attention`](crate::attention) with no options.
 ///
 /// All three operands, and the result, are `[tokens, heads * d]`. The sequences follow each other
 /// along the first axis, with the given `lengths`. A token attends to all of its own sequence and
@@ -41,37 +42,16 @@ pub fn self_attention(
     let mut end = 0;
     let sequence = |&len: &usize| {
         end += len;
-        Sequence {
-            batch: 0,
-            queries: end - len..end,
-            keys: end - len..end,
-        }
+        Sequence::new(end - len..end, end - len..end, false, None)
     };
-    let (sequences, scale) = (
-        collected(OP, lengths.iter().map(sequence))?,
-        1.0 / ((q.shape()[1] / heads) as f32).sqrt(),
-    );
-    let [q4, k, v] = [q, k, v].map(|x| split_heads(x, heads));
-    let operands = [&q4?, &k?, &v?];
-    Array::collect(|out| attend(cx, OP, operands, (&sequences, scale), (q.shape(), out)))
-}
-
-/// `[batch, tokens, heads * depth]`, or the same with no batch, as `[batch, heads, tokens, depth]`.
-pub(crate) fn split_heads<'a>(x: &View<'a, f32>, heads: usize) -> Result<View<'a, f32>> {
-    let (data, layout) = x.parts();
-    let axis = |back: usize| {
-        layout
-            .rank()
-            .checked_sub(back)
-            .map_or((1, 0), |i| (layout.shape[i], layout.strides[i]))
-    };
-    let [(batch, apart), (tokens, down), (width, across)] = [3, 2, 1].map(axis);
-    let depth = width / heads;
-    View::strided(
-        data,
-        layout.offset,
-        &[batch, heads, tokens, depth],
-        &[apart, across.wrapping_mul(depth as isize), down, across],
+    let [by_head, k, v] = [q, k, v].map(|x| Heads::new(x, heads));
+    let call = AttentionOptions::new(heads).call(OP, by_head, v.shape()[3])?;
+    attend(
+        cx,
+        &call,
+        Keys::Given([k, v]),
+        &collected(OP, lengths.iter().map(sequence))?,
+        q.shape(),
     )
 }
 

@@ -1,10 +1,11 @@
 //! Attention with options: causal, cross, grouped, biased and scaled.
 
 use crate::array::Array;
+use crate::attention::{Call, Heads, Keys, Sequence, attend};
 use crate::buffer::collected;
 use crate::context::Context;
-use crate::decoder_attention::{Call, Keys, Sequence, attend};
 use crate::error::{Result, bail};
+use crate::gemm::MAX_DEPTH;
 use crate::view::View;
 
 const OP: &str = "attention";
@@ -26,6 +27,17 @@ pub struct AttentionOptions {
     pub causal: bool,
     /// The positive factor of the scores. By default it is `1 / sqrt(a head's depth)`.
     pub scale: Option<f32>,
+    /// Whether both products are exact sums of bytes. That is two to three times as fast, and a cache takes about a
+    /// quarter of the memory. The result is within about 2% on normal inputs, and as repeatable as in float.
+    ///
+    /// Each token's query, key and value become i8 with a scale of their own. If every query sees every key, keys and
+    /// values are first centred on their means. Otherwise, and always in a [`KvCache`](crate::KvCache), queries and
+    /// keys go through a Hadamard rotation. The softmax's terms, times their values' scales, become u8 relative to
+    /// the greatest of each 64 keys.
+    ///
+    /// A query gives NaN if it, or a key, a value or a bias that it sees, is NaN or infinite. A bias of `-inf` hides
+    /// its key, whatever that holds.
+    pub integer: bool,
 }
 
 impl AttentionOptions {
@@ -57,6 +69,7 @@ impl AttentionOptions {
             key_heads: heads,
             causal: false,
             scale: None,
+            integer: false,
         }
     }
 
@@ -81,31 +94,28 @@ impl AttentionOptions {
         }
     }
 
-    /// Checks the operands against each other. `longest` is the most queries and the most keys that
+    /// Sets [`integer`](Self::integer).
+    #[must_use]
+    pub const fn with_integer(self, integer: bool) -> Self {
+        Self { integer, ..self }
+    }
+
+    /// Checks packed operands against each other. `longest` is the most queries and the most keys that
     /// a sequence has.
-    pub(crate) fn call<'a>(
+    pub(crate) fn packed<'a>(
         self,
         op: &'static str,
-        [q, k, v]: [&'a View<'a, f32>; 3],
-        bias: Option<&'a View<'a, f32>>,
+        [q, k, v]: [&View<'a, f32>; 3],
+        bias: Option<&View<f32>>,
         longest: [usize; 2],
-    ) -> Result<Call<'a>> {
+    ) -> Result<(Call<'a>, [Heads<'a>; 2])> {
         let (
             Self {
-                heads,
-                key_heads,
-                causal,
-                scale,
+                heads, key_heads, ..
             },
             shapes,
         ) = (self, [q, k, v].map(View::shape));
-        if heads == 0 || !heads.is_multiple_of(key_heads) {
-            bail!(
-                Shape,
-                op,
-                "{heads} heads do not split among {key_heads} key heads"
-            );
-        }
+        self.check_heads(op)?;
         let depth =
             |width: usize, heads| (width > 0 && width.is_multiple_of(heads)).then(|| width / heads);
         let depths = match shapes {
@@ -114,22 +124,17 @@ impl AttentionOptions {
             }
             _ => [None; 3],
         };
-        let ([Some(depth), _, Some(value_depth)], true) = (depths, depths[0] == depths[1]) else {
+        let ([Some(_), _, Some(value_depth)], true) = (depths, depths[0] == depths[1]) else {
             bail!(
                 Shape,
                 op,
                 "q, k and v have shapes {shapes:?}, not [queries, {heads} * d], [keys, {key_heads} * d] and [keys, {key_heads} * e]"
             );
         };
-        let scale = scale.unwrap_or(1.0 / (depth as f32).sqrt());
-        if !(scale.is_normal() && scale > 0.0) {
-            bail!(
-                Argument,
-                op,
-                "the scale {scale:?} is not finite and positive"
-            );
-        }
-        let wanted = [heads, longest[0], longest[1]];
+        let (call, wanted) = (
+            self.call(op, Heads::new(q, heads), value_depth)?,
+            [heads, longest[0], longest[1]],
+        );
         let fits = |shape: &[usize]| {
             shape.len() == 3
                 && shape
@@ -144,14 +149,63 @@ impl AttentionOptions {
                 "the bias has shape {shape:?}, which does not broadcast to {wanted:?}"
             );
         }
+        Ok((call, [k, v].map(|x| Heads::new(x, key_heads))))
+    }
+
+    fn check_heads(self, op: &'static str) -> Result<()> {
+        let Self {
+            heads, key_heads, ..
+        } = self;
+        if heads == 0 || !heads.is_multiple_of(key_heads) {
+            bail!(
+                Shape,
+                op,
+                "{heads} heads do not split among {key_heads} key heads"
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks the settings, for operands that fit them.
+    pub(crate) fn call<'a>(
+        self,
+        op: &'static str,
+        q: Heads<'a>,
+        value_depth: usize,
+    ) -> Result<Call<'a>> {
+        self.check_heads(op)?;
+        let (
+            Self {
+                heads,
+                key_heads,
+                integer,
+                ..
+            },
+            depth,
+        ) = (self, q.shape()[3]);
+        let scale = self.scale.unwrap_or(1.0 / (depth.max(1) as f32).sqrt());
+        if !(scale.is_normal() && scale > 0.0) {
+            bail!(
+                Argument,
+                op,
+                "the scale {scale:?} is not finite and positive"
+            );
+        }
+        if integer && depth > MAX_DEPTH {
+            bail!(
+                Shape,
+                op,
+                "a head of depth {depth} is deeper than {MAX_DEPTH}, and may overflow"
+            );
+        }
         Ok(Call {
+            op,
             q,
-            bias,
             key_heads,
             group: heads / key_heads,
             value_depth,
             scale,
-            causal,
+            integer,
         })
     }
 }
@@ -197,21 +251,27 @@ pub fn attention(
     lengths: &[(usize, usize)],
     options: AttentionOptions,
 ) -> Result<Array<f32>> {
-    let (call, sequences) = plan([q, k, v], bias, lengths, options)?;
-    attend(cx, OP, &call, Keys::Given([k, v]), &sequences)
+    let (call, keys, sequences) = plan([q, k, v], bias, lengths, options)?;
+    attend(
+        cx,
+        &call,
+        Keys::Given(keys),
+        &sequences,
+        &[q.shape()[0], options.heads.saturating_mul(call.value_depth)],
+    )
 }
 
 /// Makes every check of [`attention`].
-pub(crate) fn plan<'a>(
-    [q, k, v]: [&'a View<'a, f32>; 3],
-    bias: Option<&'a View<'a, f32>>,
+fn plan<'a>(
+    [q, k, v]: [&View<'a, f32>; 3],
+    bias: Option<&View<'a, f32>>,
     lengths: &[(usize, usize)],
     options: AttentionOptions,
-) -> Result<(Call<'a>, Vec<Sequence>)> {
+) -> Result<(Call<'a>, [Heads<'a>; 2], Vec<Sequence<'a>>)> {
     let longest = lengths.iter().fold([0, 0], |most, &(queries, keys)| {
         [queries.max(most[0]), keys.max(most[1])]
     });
-    let call = options.call(OP, [q, k, v], bias, longest)?;
+    let (call, operands) = options.packed(OP, [q, k, v], bias, longest)?;
     let totals = lengths.iter().fold([0, 0], |sum, &(queries, keys)| {
         [sum[0] + queries as u128, sum[1] + keys as u128]
     });
@@ -227,10 +287,7 @@ pub(crate) fn plan<'a>(
     let sequences = lengths.iter().map(|&(queries, keys)| {
         let start = end;
         end = (start.0 + queries, start.1 + keys);
-        Sequence {
-            queries: start.0..end.0,
-            keys: start.1..end.1,
-        }
+        Sequence::new(start.0..end.0, start.1..end.1, options.causal, bias)
     });
-    Ok((call, collected(OP, sequences)?))
+    Ok((call, operands, collected(OP, sequences)?))
 }

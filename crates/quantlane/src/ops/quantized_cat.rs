@@ -9,7 +9,7 @@ use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Order, per_axis};
 use crate::quantized::{QParams, Quantized};
-use crate::simd::{Block, Byte, Elementwise, four};
+use crate::simd::{Block, Byte, Divisor, Elementwise, four, round_to_i32};
 use crate::strided::{self, Io};
 use crate::view::{View, ViewMut};
 
@@ -79,6 +79,15 @@ pub fn quantized_cat(
         // Extreme scales overflow on the way, so those are not left as they are.
         if *params == output && (255.0 * output.scale()).is_finite() {
             strided::copy(cx, OP, codes.source(), &mut out)?;
+        } else if let Some(divisor) = Divisor::new(output.scale())
+            .filter(|_| 512.0 * params.scale() < Divisor::LIMIT * output.scale())
+        {
+            Io::Apart(codes.source(), &mut out).map(
+                cx,
+                OP,
+                Order::RowMajor,
+                Rescale(*params, divisor, output.zero_point()),
+            )?;
         } else {
             Io::Apart(codes.source(), &mut out).map(
                 cx,
@@ -109,5 +118,27 @@ impl Elementwise for Requantize {
             u8::round(simd, values / to.scale()) + to.zero_point()
         });
         u8::block(u8::saturate_permuted(simd, codes))
+    }
+}
+
+/// [`Requantize`] with no division, for scales that are not extreme. It has the output's zero point.
+#[derive(Clone, Copy)]
+struct Rescale(QParams, Divisor, i32);
+
+impl Elementwise for Rescale {
+    type A = u8;
+    type B = ();
+    type Out = u8;
+
+    #[inline(always)]
+    fn apply<S: Simd>(self, simd: S, x: &Block<u8>, _: &Block<()>) -> Block<u8> {
+        let Self(from, divisor, zero) = self;
+        let steps = divisor.divide(four!(|i| (u8::permuted_to_f32(simd, x, i)
+            - from.zero_point() as f32)
+            * from.scale()));
+        u8::block(u8::saturate_permuted(
+            simd,
+            four!(|i| round_to_i32(simd, steps[i]) + zero),
+        ))
     }
 }

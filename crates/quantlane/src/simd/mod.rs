@@ -64,6 +64,26 @@ pub(crate) fn store<S: Simd, V: SimdBase<S>>(vector: V, values: &mut [V::Element
     vector.store_slice(&mut values[i * V::LEN..][..V::LEN]);
 }
 
+/// 0 in the first lane, 1 in the next, and so on.
+#[inline(always)]
+pub(crate) fn lane_numbers<S: Simd>(simd: S) -> Ints<S> {
+    Ints::load_array(simd, std::array::from_fn(|lane| lane as i32))
+}
+
+/// Reduces each of [`LANES`] units to a lane of one, by `|a, b| $combine` of neighbours, then of neighbouring pairs,
+/// and so on.
+macro_rules! reduce_each {
+    ($units:expr, |$a:ident, $b:ident| $combine:expr) => {{
+        let mut units = $units;
+        let _ = $crate::simd::four!(|round| for i in 0..$crate::simd::LANES >> (round + 1) {
+            let ($a, $b) = units[2 * i].deinterleave(units[2 * i + 1]);
+            units[i] = $combine;
+        });
+        units[0]
+    }};
+}
+pub(crate) use reduce_each;
+
 /// Interleaves `N` vectors, a power of two, element by element. If they have `N` lanes, that is a
 /// transposition.
 #[inline(always)]

@@ -5,6 +5,7 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
+use fearless_simd::i16x32;
 use fearless_simd::prelude::*;
 
 use super::{Ints, Level};
@@ -30,6 +31,16 @@ pub(crate) trait Target: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'stat
 
     /// A unit of 32 i8, each widened to i16.
     fn widen(self, weights: [i8; 32]) -> Self::Unit;
+
+    /// The even bytes of a unit of i8 and the odd ones, each widened to i16.
+    #[inline(always)]
+    fn split(self, weights: Self::Unit) -> [Self::Unit; 2] {
+        let pairs: i16x32<Self::S> = self.ints(weights).bitcast();
+        [
+            self.unit(((pairs << 8u32) >> 8u32).bitcast()),
+            self.unit((pairs >> 8u32).bitcast()),
+        ]
+    }
 
     #[inline(always)]
     fn unit(self, ints: Ints<Self::S>) -> Self::Unit {

@@ -68,9 +68,9 @@ fn layer_norm() {
 }
 
 #[test]
-fn self_attention() {
+fn attention() {
     for cx in contexts() {
-        let (mut noise, mut hash) = (Noise(2), Hash::default());
+        let (mut noise, mut hash, mut integers) = (Noise(2), Hash::default(), Hash::default());
         for (heads, depth, lengths, range) in [
             (3, 32, &[1, 16, 33, 70][..], 2.0),
             (2, 5, &[97, 2], 9.0),
@@ -82,8 +82,30 @@ fn self_attention() {
             let operands = [(); 3].map(|()| noise.floats(shape[0] * shape[1], range));
             let [q, k, v] = operands.each_ref().map(|x| View::new(x, &shape).unwrap());
             hash.add(quantlane::self_attention(&cx, &q, &k, &v, heads, lengths).unwrap());
+            for causal in [false, true] {
+                let (options, lengths) = (
+                    AttentionOptions::new(heads).with_causal(causal),
+                    Vec::from_iter(lengths.iter().map(|&len| (len, len))),
+                );
+                integers.add(
+                    quantlane::attention(
+                        &cx,
+                        &q,
+                        &k,
+                        &v,
+                        None,
+                        &lengths,
+                        options.with_integer(true),
+                    )
+                    .unwrap(),
+                );
+            }
         }
-        assert_eq!(hash.0, 0x7444_431a_8a43_bc21, "{cx:?}");
+        assert_eq!(
+            [hash.0, integers.0],
+            [0x0508_8b01_8834_ac17, 0x625a_30e7_10c5_ad41],
+            "{cx:?}"
+        );
     }
 }
 

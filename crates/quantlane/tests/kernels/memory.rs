@@ -16,7 +16,9 @@ const BLOCK: usize = 64;
 const LONG: usize = 4 * BLOCK;
 
 /// These choose shapes of their own, whose rows fall at every alignment anyway.
-const SELF_SHAPED: [&str; 5] = [
+const SELF_SHAPED: [&str; 7] = [
+    "embedding",
+    "integer_attention",
     "batched_attention",
     "cells",
     "conv_transpose",

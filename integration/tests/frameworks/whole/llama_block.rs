@@ -175,3 +175,30 @@ fn the_same_bits_in_both_frameworks_however_the_text_is_split() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_tied_table_is_held_once() -> Result<()> {
+    use quantlane_candle::nn::{self, Module};
+
+    let (mut file, mut quantizer) = (ModelFile::new(), quantlane_candle::Quantizer::new());
+    file.insert_tensor(
+        "words.weight",
+        &View::new(&weights("words", &[512, 256]), &[512, 256])?,
+    )?;
+    let words = quantizer.load_file(file.into(), |vb| nn::embedding(512, 256, vb.pp("words")))?;
+    quantizer.quantize()?;
+    let ids = candle_core::Tensor::new(&[511u32, 0, 17], &candle_core::Device::Cpu)?;
+    let (rows, bytes, saved) = (
+        words.forward(&ids)?,
+        quantizer.size_in_bytes(),
+        quantizer.to_file()?.to_bytes()?,
+    );
+    words.project(&rows)?;
+    assert!(quantizer.size_in_bytes() < bytes + bytes / 4);
+    assert_eq!(
+        words.forward(&ids)?.to_vec2::<f32>()?,
+        rows.to_vec2::<f32>()?
+    );
+    assert!(quantizer.to_file()?.to_bytes()? == saved);
+    Ok(())
+}

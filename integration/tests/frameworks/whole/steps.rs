@@ -102,6 +102,22 @@ fn a_saved_model_gives_the_same_bits_whichever_layer_is_in_float() {
 }
 
 #[test]
+fn attention_is_in_integers_unless_it_is_kept_and_the_file_says_which() {
+    let (integer, float) = (
+        quantized(|_| {}),
+        quantized(|quantizer| quantizer.keep_float("attention").unwrap()),
+    );
+    assert!((1e-5..0.02).contains(&error(&answer(&integer.0, 1), &answer(&float.0, 1))));
+    for ((net, file), is_integer) in [(integer, true), (float, false)] {
+        assert_eq!(
+            String::from_utf8_lossy(&file.to_bytes().unwrap()).contains("integer_attention"),
+            is_integer
+        );
+        assert_eq!(answer(&reload(&file), 1), answer(&net, 1));
+    }
+}
+
+#[test]
 fn a_float_model_saves_and_is_quantized_later() {
     let (quantizer, net) = fresh();
     let mut later = Quantizer::new();
@@ -257,12 +273,21 @@ fn a_report_tells_what_quantizing_then_does() {
     quantizer.keep_float("mix").unwrap();
     let report = quantizer.report(&[1], |&seed| net.run(seed)).unwrap();
     let names = [
-        "stem", "branch", "project", "mix", "qkv", "out", "up", "head",
+        "stem",
+        "branch",
+        "project",
+        "mix",
+        "qkv",
+        "out",
+        "up",
+        "head",
+        "attention",
     ];
     assert!(report.layers.iter().map(|row| &row.name).eq(names));
     for row in &report.layers {
         assert_eq!(row.kept_float, row.name == "mix");
-        assert!(!row.float_time.is_zero() && !row.int8_time.is_zero() && row.int8_bytes > 0);
+        assert!(!row.float_time.is_zero() && !row.int8_time.is_zero());
+        assert_eq!(row.int8_bytes == 0, row.name == "attention");
     }
     assert_eq!(report.layers[6].float_bytes, 4 * 100 * (WIDTH + 1));
     let table = report.to_string();
@@ -276,7 +301,11 @@ fn a_report_tells_what_quantizing_then_does() {
     assert!((error(&answer(&net, 1), &float) - report.error).abs() < 1e-8);
 
     let (mut quantizer, net) = fresh();
-    for name in NAMES.iter().filter(|&&name| name != "up") {
+    for name in NAMES
+        .iter()
+        .filter(|&&name| name != "up")
+        .chain(&["attention"])
+    {
         quantizer.keep_float(name).unwrap();
     }
     quantizer.quantize().unwrap();

@@ -54,6 +54,7 @@ fn value<R: Runtime>(g: &Graph<R>, v: Id, library: &mut Library<R>) -> Result<R:
             evaluate(
                 &g.nodes[v],
                 operands.collect::<Result<Vec<_>>>()?.into_iter(),
+                false,
             )
         }
     }

@@ -99,6 +99,12 @@ macro_rules! target {
                 // SAFETY: the target has these registers.
                 unsafe { $registers::widen(weights) }
             }
+
+            #[inline(always)]
+            fn split(self, weights: Self::Unit) -> [Self::Unit; 2] {
+                // SAFETY: the target has these registers.
+                unsafe { $registers::split(weights) }
+            }
         }
 
         $(impl $crate::simd::target::Dot<$kr> for $name {

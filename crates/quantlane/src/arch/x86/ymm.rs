@@ -22,6 +22,13 @@ pub fn widen(weights: [i8; 32]) -> Unit {
     [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)]
 }
 
+#[inline]
+#[target_feature(enable = "avx2")]
+pub fn split(weights: Unit) -> [Unit; 2] {
+    let even = each!([0 1], |i| _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights[i])));
+    [even, each!([0 1], |i| _mm256_srai_epi16::<8>(weights[i]))]
+}
+
 kernel!(
     #[inline(always)]
     pub fn to_f32(avx2: Avx2, bytes: [u8; 16], signed: bool) -> [f32; 16] {

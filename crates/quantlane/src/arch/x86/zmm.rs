@@ -19,6 +19,15 @@ pub fn widen(weights: [i8; 32]) -> Unit {
     _mm512_cvtepi8_epi16(cast(weights))
 }
 
+#[inline]
+#[target_feature(enable = "avx512bw")]
+pub fn split(weights: Unit) -> [Unit; 2] {
+    [
+        _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(weights)),
+        _mm512_srai_epi16::<8>(weights),
+    ]
+}
+
 kernel!(
     #[inline(always)]
     pub fn to_f32(avx512: Avx512, bytes: [u8; 16], signed: bool) -> [f32; 16] {

@@ -53,7 +53,6 @@ impl<T> AttentionMask<T> {
 
 /// The keys that a sequence's queries see. If it is `causal`, a query also sees none after its own, where the
 /// last query's own key is the last of all.
-#[derive(Clone, PartialEq)]
 pub(super) struct Window {
     pub(super) keys: Range<usize>,
     pub(super) causal: bool,

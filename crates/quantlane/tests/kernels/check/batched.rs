@@ -92,15 +92,26 @@ pub fn batched_attention(rng: &mut Rng, shape: &[usize]) {
             .into_iter()
             .map(f64::from)
     }));
-    let run = |cx: &Context| {
+    let run = |cx: &Context, options| {
         quantlane::batched_attention(cx, &q.view(), &k.view(), &v.view(), mask.as_ref(), options)
     };
-    assert_close_everywhere(&[batch, queries, heads * depth], &expected, 1e-5, run);
+    assert_close_everywhere(&[batch, queries, heads * depth], &expected, 1e-5, |cx| {
+        run(cx, options)
+    });
+    let options = options.with_integer(rng.bool());
+    if options.integer {
+        // The values reach 2.
+        assert_close_everywhere(&[batch, queries, heads * depth], &expected, 0.1, |cx| {
+            run(cx, options)
+        });
+    }
 
     let (y, cache) = (
-        run(&cx).unwrap().into_vec(),
+        run(&cx, options).unwrap().into_vec(),
         CrossAttentionCache::new(&cx, &k.view(), &v.view(), options).unwrap(),
     );
+    // A call with no mask leaves it packed for other keys.
+    cache.attend(&cx, &q.view(), None).unwrap();
     assert_same(
         &cache
             .clone()

@@ -1,10 +1,11 @@
 //! What a decoder needs: close to an f64 reference, and the same bits in every context.
 
 use fastrand::Rng;
-use quantlane::{AttentionOptions, Context, KvCache, QEmbedding, QWeights, Rope, View};
+use quantlane::{AttentionOptions, Context, KvCache, QEmbedding, QLinear, QWeights, Rope, View};
 
 use super::transformer::{assert_close_everywhere, moderate, wide};
-use crate::support::{Tensor, assert_array, assert_same, contexts, pick};
+use super::weights::Kind;
+use crate::support::{Tensor, assert_array, assert_same, contexts, packed, pick};
 
 pub fn rms_norm(rng: &mut Rng, shape: &[usize]) {
     let shape = if shape.is_empty() { &[1] } else { shape };
@@ -99,8 +100,8 @@ pub fn rope_with_tables(rng: &mut Rng, shape: &[usize]) {
 
 pub fn embedding(rng: &mut Rng, shape: &[usize]) {
     let shape = Vec::from_iter(shape.iter().take(3).map(|len| len % 23));
-    let (rows, width) = (rng.usize(1..9), rng.usize(1..90));
-    let codes = Vec::from_iter((0..rows * width).map(|_| rng.i8(..)));
+    let (rows, width) = (pick(rng, &[1, 3, 8, 21, 90]), rng.usize(1..90));
+    let codes = Kind::draw(rng).weights(rng, rows, width);
     let scales = Vec::from_iter((0..rows).map(|_| 0.01 + rng.f32()));
     let table =
         QEmbedding::new(QWeights::new(codes.clone(), &[rows, width], &scales, None).unwrap())
@@ -115,12 +116,14 @@ pub fn embedding(rng: &mut Rng, shape: &[usize]) {
                 .map(|&code| f32::from(code) * scales[id]),
         );
     }
-    for cx in contexts() {
-        assert_array(
-            table.forward(&cx, &ids.view()).unwrap(),
-            &[&shape[..], &[width]].concat(),
-            &expected,
-        );
+    for (cx, tied) in packed(|cx| Ok(QEmbedding::tied(&QLinear::new(cx, table.weights())?))) {
+        for table in [&table, &tied] {
+            assert_array(
+                table.forward(&cx, &ids.view()).unwrap(),
+                &[&shape[..], &[width]].concat(),
+                &expected,
+            );
+        }
     }
 }
 
@@ -222,7 +225,7 @@ pub fn attention(rng: &mut Rng, shape: &[usize]) {
     }
 }
 
-fn in_pieces(
+pub(super) fn in_pieces(
     rng: &mut Rng,
     operands: [(Vec<f32>, usize); 3],
     len: usize,

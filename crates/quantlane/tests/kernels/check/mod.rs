@@ -8,6 +8,7 @@ pub mod batched;
 pub mod channels;
 pub mod codes;
 pub mod decoder;
+pub mod integer_attention;
 pub mod layers;
 pub mod movement;
 pub mod pool;
@@ -64,6 +65,7 @@ macro_rules! every_check {
             recurrent::sequences,
             transposed::conv_transpose,
             batched::batched_attention,
+            integer_attention::integer_attention,
         }
     };
 }

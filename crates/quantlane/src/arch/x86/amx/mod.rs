@@ -132,6 +132,10 @@ impl Packed for AmxPanels {
         self.panels.unpack(op, depth, weights)
     }
 
+    fn column(&self, column: usize, weights: &mut [i8]) {
+        self.panels.column(column, weights);
+    }
+
     fn bytes(&self) -> usize {
         self.panels.bytes()
     }

@@ -58,6 +58,15 @@ impl<T: Steps> Tile for Grouped<T> {
         panel.metadata.unpack(panel.bytes, plain.as_chunks_mut().0);
     }
 
+    fn column(panel: Panel<Grouping>, width: usize, column: usize, weights: &mut [i8]) {
+        let mut plain = vec![0; panel.depth * width];
+        Self::unpack(panel, width, &mut plain);
+        weights
+            .iter_mut()
+            .zip(plain.chunks(width))
+            .for_each(|(weight, row)| *weight = row[column]);
+    }
+
     fn metadata_bytes(grouping: &Grouping) -> usize {
         size_of_val(&grouping.spills[..])
     }

@@ -6,8 +6,8 @@ use burn::tensor::{Tensor, TensorData};
 use quantlane::{Array, Context, Result, View};
 use quantlane_model::Holder as _;
 
-use super::pointwise::{unary, with_view};
-use crate::layers::QLinear;
+use super::QLinear;
+use crate::ops::pointwise::{unary, with_view};
 
 type Kernel = fn(
     &Context,

@@ -10,7 +10,7 @@ use crate::custom_op::{Named, inspect};
 use crate::halves::single;
 
 /// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
-pub(super) fn fold_and_quantize(
+pub(crate) fn fold_and_quantize(
     op: &'static str,
     weight: &Tensor,
     bias: Option<&Tensor>,

@@ -6,7 +6,7 @@ use burn_nn::pool::{AvgPool2dConfig, MaxPool2dConfig};
 use quantlane::{Pool2dOptions, QParams, Quantized, Result};
 use quantlane_model::Images;
 
-use super::Burn;
+use crate::backend::Burn;
 use crate::ops::combine::quantized_cat;
 use crate::ops::relu::relu;
 

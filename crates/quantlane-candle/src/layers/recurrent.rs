@@ -5,8 +5,8 @@ use std::cell::Cell;
 use candle_core::{Result, Tensor};
 use quantlane::{Array, Context, View};
 
-use super::pointwise::on_floats;
-use crate::layers::QLinear;
+use super::QLinear;
+use crate::ops::pointwise::on_floats;
 
 type Kernel = fn(
     &Context,

@@ -10,7 +10,7 @@ use crate::apply::inspect;
 use crate::halves::single;
 
 /// Quantizes `weight`, whose axis 0 is the output channel, having folded `norm` into it.
-pub(super) fn fold_and_quantize<const D: usize>(
+pub(crate) fn fold_and_quantize<const D: usize>(
     op: &'static str,
     weight: Tensor<D>,
     bias: Option<Tensor<1>>,
@@ -65,7 +65,7 @@ pub(crate) fn with_batch_norm<R>(
 }
 
 /// One value for each channel.
-pub(super) fn vector(
+pub(crate) fn vector(
     op: &'static str,
     name: &'static [&'static str; 1],
     tensor: Tensor<1>,

@@ -3,10 +3,8 @@
 use fearless_simd::prelude::*;
 
 use crate::arch::{Arch, Native};
+use crate::attention::heads::Lanes;
 use crate::simd::{Floats, LANES, Level, across, dispatch, unroll};
-
-/// A unit of floats, in memory.
-pub(super) type Lanes = [f32; LANES];
 
 /// `out[r][u] = sum of a[r][i] * b[i][u]`, with the terms in the order of `i`. So no tile's shape,
 /// and no other row, changes a bit of it.
