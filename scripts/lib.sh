@@ -46,8 +46,8 @@ need_python() {
 # Sets QUANTLANE_PYTHON to a Python that has the benchmark's peers, and QUANTLANE_GRAPHS to a folder for their graphs.
 # The benchmark writes each when it first needs it. They last until what made them changes.
 need_graphs() {
-    need_python compare onnxruntime==1.32.0 openvino==2026.5.1 nncf==3.4.0 onnx huggingface_hub \
-        gguf matplotlib pillow safetensors sympy tokenizers
+    need_python compare onnxruntime==1.32.0 openvino==2026.5.1 nncf==3.4.0 ctranslate2==4.9.5 \
+        onnx huggingface_hub gguf matplotlib pillow safetensors sympy tokenizers
     export QUANTLANE_PYTHON=$TOOLS/compare/bin/python QUANTLANE_GRAPHS=${CARGO_TARGET_DIR:-target}/compare-graphs
     local sources
     sources=$(cat scripts/bench/compare_*.py "$TOOLS/compare/requirements" examples/support/photos/*.jpg \

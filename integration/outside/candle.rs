@@ -33,10 +33,9 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Softmax ignores what a row of logits has in common, which in a language model may dwarf the rest.
     fn giving_logits(self) -> Self {
         Self {
-            answer: |y| ways::from_candle(y.broadcast_sub(&y.mean_keepdim(1)?)?),
+            answer: centred,
             ..self
         }
     }
@@ -50,6 +49,11 @@ impl Subject {
         quantizer.quantize()?;
         Ok((quantizer, run, float))
     }
+}
+
+/// Softmax ignores what a row of logits has in common, which in a language model may dwarf the rest.
+pub fn centred(logits: Tensor) -> Result<Answer> {
+    ways::from_candle(logits.broadcast_sub(&logits.mean_keepdim(1)?)?)
 }
 
 /// A [`Subject`]. The block sees one copy as `models`, and clones of the `$held` values. It gives the closure that runs.
@@ -196,6 +200,7 @@ pub fn resnet() -> Result<Subject> {
 }
 
 pub const WHISPER: &str = "openai/whisper-tiny";
+pub const WHISPER_WORDS: usize = 51_865;
 
 /// The 30 seconds of spectrogram that start with the sentence of this `number`.
 pub fn spectrogram(number: usize) -> Result<Tensor> {

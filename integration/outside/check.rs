@@ -69,8 +69,14 @@ fn round_trip(name: &str, subject: &Subject, build: &Build) -> Result<[Tensor; 2
     let (quantizer, run, float) = subject.quantized(build)?;
     let (y, exact) = (run()?, (subject.answer)(expected.clone())?);
     let (float, int8) = ((subject.answer)(float)?, (subject.answer)(y.clone())?);
+    // An edit may ask for attention in integers from the start.
+    let limit = if std::ptr::eq(build, &subject.ours) {
+        1e-4
+    } else {
+        0.08
+    };
     ensure!(
-        float.error(&exact) < 1e-4,
+        float.error(&exact) < limit,
         "{name} differs from candle-nn's in float"
     );
     let error = int8.error(&exact);

@@ -1,8 +1,13 @@
 //! The benchmark's rows of these models.
 
+use std::cell::RefCell;
+
 use anyhow::Result;
+use candle_core::{Device, Tensor};
 use quantlane_burn::Compiled;
-use quantlane_integration::compare::{Case, Contender, Field, Group, Label, beside, models, ways};
+use quantlane_integration::compare::{
+    Case, Contender, Field, Group, Label, Server, beside, models, ways,
+};
 
 use crate::candle::{self, Build, Subject};
 use crate::from_onnx;
@@ -57,16 +62,31 @@ pub fn cases(group: Group) -> Vec<Case> {
                 race(candle::whisper(0)?, |model| &model.edited, None)
             }),
         ],
+        Group::MoreModels => vec![row(
+            "whisper-tiny edited",
+            "1 clip",
+            "candle",
+            "ctranslate2",
+            || {
+                race(
+                    candle::whisper(0)?,
+                    |model| &model.edited,
+                    Some(ctranslate2()?),
+                )
+            },
+        )],
         _ => Vec::new(),
     }
 }
 
 /// One `copy` of the model in int8, beside `peer` or else the model on candle-nn.
 fn race(subject: Subject, copy: fn(&Subject) -> &Build, peer: Option<Contender>) -> Result<Field> {
-    let (theirs, (_, ours, float)) = (
+    let (theirs, (_, ours, _)) = (
         (subject.theirs)(subject.weights.clone())?,
         subject.quantized(copy(&subject))?,
     );
+    // An edit may ask for attention in integers from the start, so this is the model that it was made in.
+    let float = (subject.ours)(subject.weights.clone())?()?;
     let builtin = Contender::new("f32", move || Ok(theirs()?), subject.answer)?;
     let ours = Contender::new("quantlane", move || Ok(ours()?), subject.answer)?;
     Ok(beside(
@@ -75,6 +95,27 @@ fn race(subject: Subject, copy: fn(&Subject) -> &Build, peer: Option<Contender>)
         builtin.answer()?.clone(),
         vec![peer.unwrap_or(builtin)],
     ))
+}
+
+fn ctranslate2() -> Result<Contender> {
+    let (path, mel) = (
+        crate::generated("spectrogram.f32"),
+        candle::spectrogram(0)?.flatten_all()?.to_vec1::<f32>()?,
+    );
+    std::fs::write(
+        &path,
+        Vec::from_iter(mel.into_iter().flat_map(f32::to_ne_bytes)),
+    )?;
+    let mut peer = Server::start("compare_whisper.py", "whisper-tiny.ct2", 1, path)?;
+    let (logits, peer) = (
+        Tensor::from_vec(peer.logits()?, ((), candle::WHISPER_WORDS), &Device::Cpu)?,
+        RefCell::new(peer),
+    );
+    Contender::new(
+        "int8",
+        move || peer.borrow_mut().run(),
+        |()| candle::centred(logits),
+    )
 }
 
 fn minilm() -> Result<Field> {

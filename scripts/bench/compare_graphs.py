@@ -100,6 +100,11 @@ def write_for_openvino(path: Path) -> None:
 
             onnx.save(compare_minilm.in_f32(), source)
             compare_nncf.quantize(source, compare_minilm.samples(), path, transformer=True)
+        case ["vit", "nncf"]:
+            import compare_vit
+
+            onnx.save(compare_vit.in_f32(fused=False), source)
+            compare_nncf.quantize(source, compare_vit.samples(), path, transformer=True)
         case _:
             raise ValueError(f"no graph is called {path.name}")
 
@@ -118,6 +123,10 @@ def main(path: Path) -> None:
             import compare_llama
 
             compare_llama.write(partial, quantized=path.stem.endswith("q8_0"))
+        elif path.suffix == ".ct2":
+            import compare_whisper
+
+            compare_whisper.write(partial)
         else:
             onnx.save(build(path.stem, path.parent), partial)
         partial.replace(path)

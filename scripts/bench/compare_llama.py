@@ -2,8 +2,9 @@
 
 Usage: compare_llama.py MODEL.gguf THREADS CALLS
 
-CALLS is a JSON list with the tokens of each call. Each line of input makes them all, from an empty
-cache, and gets a line in reply: the last token's logits if it was "logits", and otherwise nothing.
+CALLS is a JSON list with the tokens of a prompt, and then of each call. Each line of input makes
+the calls, after the prompt alone, and gets a line in reply: the last token's logits if it was
+"logits", and otherwise nothing.
 """
 
 import json
@@ -63,6 +64,7 @@ def serve(path: Path, threads: int, calls: list[list[int]]) -> None:
     settings = llama_cpp.llama_context_default_params()
     settings.n_threads = settings.n_threads_batch = threads
     settings.n_ctx = sum(map(len, calls))
+    settings.n_batch = max(settings.n_batch, len(calls[0]))
     settings.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED
     if path.stem.endswith("f32"):
         # This one is the reference, so nothing in it may be rounded to f16.
@@ -72,9 +74,11 @@ def serve(path: Path, threads: int, calls: list[list[int]]) -> None:
         raise RuntimeError(f"cannot load {path}")
     words = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
     tokens = [(llama_cpp.llama_token * len(call))(*call) for call in calls]
-    batches = [llama_cpp.llama_batch_get_one(call, len(call)) for call in tokens]
+    prompt, *batches = (llama_cpp.llama_batch_get_one(call, len(call)) for call in tokens)
+    if calls[0] and llama_cpp.llama_decode(context, prompt):
+        raise RuntimeError("llama_decode fails")
     for request in sys.stdin:
-        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(context), False)
+        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(context), 0, len(calls[0]), -1)
         for batch in batches:
             if llama_cpp.llama_decode(context, batch):
                 raise RuntimeError("llama_decode fails")

@@ -17,6 +17,7 @@ mod ops;
 mod pairs;
 mod reference;
 mod report;
+mod server;
 mod threads;
 mod unchanged;
 pub mod ways;
@@ -32,6 +33,7 @@ use quantlane::Isa;
 pub use self::answer::Answer;
 pub use self::harness::{Case, Contender, Field, Label};
 use self::report::Row;
+pub use self::server::Server;
 pub use self::unchanged::beside;
 
 /// A group's rows whose models are fetched as source code.

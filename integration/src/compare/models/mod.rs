@@ -1,7 +1,6 @@
 //! The rows of whole models: one forward pass on published weights, without decoding or tokenizing.
 
 mod feed;
-mod llama_cpp;
 mod minilm;
 mod mobile;
 mod onnxruntime;
@@ -102,7 +101,7 @@ pub fn more_cases() -> Vec<Case> {
     let peers = &[Peer::Builtin, Peer::OnnxRuntime];
     [
         rows(InvertedResidual, 1, peers),
-        rows(Vit, 1, peers),
+        rows(Vit, 1, Peer::ALL),
         smollm2::cases(),
     ]
     .into_iter()

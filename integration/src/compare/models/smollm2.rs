@@ -8,24 +8,30 @@ use anyhow::{Error, Result, ensure};
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Device, Module, Tensor};
 use candle_models::{Llama, open};
+use quantlane::ModelFile;
 use quantlane_example_pipelines::generate::{LlamaConfig, Tokens, calibration};
 use quantlane_example_pipelines::hub::Source;
 use quantlane_example_pipelines::model::Model;
 use rayon::prelude::*;
 use tokenizers::Tokenizer;
 
-use super::llama_cpp::LlamaCpp;
 use super::minilm::TEXT;
 use super::once;
 use crate::compare::answer::{Answer, Tolerance};
+use crate::compare::graphs;
 use crate::compare::harness::{Case, Contender, Field, Label};
 use crate::compare::reference::Reference;
+use crate::compare::server::Server;
 
+const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const PREFILL: usize = 256;
 const DECODE: usize = 64;
+const LONG_PROMPT: usize = 4096;
 
 /// 1e-4 of the largest logit.
 const F32_TOLERANCE: f32 = 2e-3;
+/// Between int8 and another model: a twentieth of the logits' range.
+const LOGIT_TOLERANCE: Tolerance = Tolerance::Absolute(2.0);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Task {
@@ -33,17 +39,32 @@ enum Task {
     Prefill,
     /// One token a call from an empty cache, with the logits of each, as `llama-bench` does.
     Decode,
+    /// The same, after a long prompt that is not timed.
+    DecodeLate,
+    /// From a file that the system has cached to the logits after one token.
+    Start,
 }
 
 impl Task {
+    /// The tokens that are in the cache at the start.
+    fn prompt(self) -> usize {
+        if self == Self::DecodeLate {
+            LONG_PROMPT
+        } else {
+            0
+        }
+    }
+
     /// The tokens of each call.
     fn calls(self) -> Vec<Range<usize>> {
         let (count, each) = match self {
             Self::Prefill => (1, PREFILL),
-            Self::Decode => (DECODE, 1),
+            Self::Decode | Self::DecodeLate => (DECODE, 1),
+            Self::Start => (1, 1),
         };
         (0..count)
-            .map(|call| call * each..(call + 1) * each)
+            .map(|call| self.prompt() + call * each)
+            .map(|start| start..start + each)
             .collect()
     }
 }
@@ -54,6 +75,8 @@ pub fn cases() -> Vec<Case> {
         let case = match task {
             Task::Prefill => format!("prefill {PREFILL} tokens"),
             Task::Decode => format!("decode {DECODE} tokens"),
+            Task::DecodeLate => format!("decode {DECODE} tokens after {LONG_PROMPT}"),
+            Task::Start => "load and first token".into(),
         };
         let (label, shared) = (
             Label {
@@ -79,6 +102,8 @@ pub fn cases() -> Vec<Case> {
         add(Task::Decode, threads, "read", beside_read);
     }
     add(Task::Decode, 1, "candle-q8_0", beside_q8_0);
+    add(Task::DecodeLate, 1, "llama.cpp", after_a_prompt);
+    add(Task::Start, 2, "builtin", from_the_start);
     cases
 }
 
@@ -93,7 +118,7 @@ struct SmolLm {
 
 impl SmolLm {
     fn load() -> Result<Self> {
-        let source = Source::resolve("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+        let source = Source::resolve(NAME)?;
         let config = LlamaConfig::fetch(&source)?;
         let file = config.read_checkpoint(&source.weights()?)?;
         let mut int8 = open::<Llama>(file.clone(), &config)?;
@@ -106,8 +131,23 @@ impl SmolLm {
             float: open::<Llama>(file, &config)?.into(),
             int8: int8.into(),
             config,
-            ids,
+            ids: ids.into_iter().cycle().take(LONG_PROMPT + DECODE).collect(),
         })
+    }
+
+    /// llama.cpp on the graph `name`, ready for `task`.
+    fn llama_cpp(&self, name: &str, task: Task, threads: usize) -> Result<Server> {
+        let calls = Vec::from_iter(
+            std::iter::once(0..task.prompt())
+                .chain(task.calls())
+                .map(|call| &self.ids[call]),
+        );
+        Server::start(
+            "compare_llama.py",
+            &format!("{name}.gguf"),
+            threads,
+            serde_json::to_string(&calls)?,
+        )
     }
 
     /// The last token's logits.
@@ -131,17 +171,65 @@ fn ours(model: &Rc<SmolLm>, task: Task) -> Result<Contender> {
     Contender::new("quantlane", move || model.run(&model.int8, task), answer)
 }
 
+fn q8_0(model: &SmolLm, task: Task, threads: usize) -> Result<Contender> {
+    let mut peer = model.llama_cpp("smollm2-q8_0", task, threads)?;
+    let (logits, peer) = (peer.logits()?, RefCell::new(peer));
+    Contender::new("Q8_0", move || peer.borrow_mut().run(), |()| answer(logits))
+}
+
+/// The two answers are held against each other, since a prompt of this length takes minutes in f32.
+fn after_a_prompt(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> {
+    model.int8.borrow_mut().run(&Tokens {
+        start: 0,
+        ids: model.ids[..task.prompt()].to_vec(),
+        rows: 0,
+    })?;
+    Ok(Field::new(
+        ours(model, task)?,
+        vec![q8_0(model, task, threads)?],
+        LOGIT_TOLERANCE,
+    ))
+}
+
+/// The saved int8 model beside the checkpoint, which runs in f32.
+fn from_the_start(model: &Rc<SmolLm>, task: Task, _: usize) -> Result<Field> {
+    let (saved, checkpoint) = (
+        graphs::folder()?.join("smollm2-int8"),
+        Source::resolve(NAME)?.weights()?,
+    );
+    model.int8.borrow().to_file()?.save(&saved)?;
+    let start = |way, read: Box<dyn Fn(&LlamaConfig) -> Result<ModelFile>>| {
+        let model = Rc::clone(model);
+        Contender::new(
+            way,
+            move || {
+                model.run(
+                    &open::<Llama>(read(&model.config)?, &model.config)?.into(),
+                    task,
+                )
+            },
+            answer,
+        )
+    };
+    let ours = start("quantlane", Box::new(move |_| Ok(ModelFile::load(&saved)?)))?;
+    Ok(Field::new(
+        ours,
+        vec![start(
+            "f32",
+            Box::new(move |config| config.read_checkpoint(&checkpoint)),
+        )?],
+        LOGIT_TOLERANCE,
+    ))
+}
+
 fn beside_llama_cpp(model: &Rc<SmolLm>, task: Task, threads: usize) -> Result<Field> {
-    let calls = Vec::from_iter(task.calls().into_iter().map(|call| &model.ids[call]));
     let reference = Reference {
-        expected: answer(LlamaCpp::start("smollm2-f32", threads, &calls)?.logits()?)?,
+        expected: answer(model.llama_cpp("smollm2-f32", task, threads)?.logits()?)?,
         float: answer(model.run(&model.float, task)?)?,
         min_cosine: 0.99,
         classifies: true,
     };
-    let mut peer = LlamaCpp::start("smollm2-q8_0", threads, &calls)?;
-    let (logits, peer) = (peer.logits()?, RefCell::new(peer));
-    let theirs = Contender::new("Q8_0", move || peer.borrow_mut().run(), |()| answer(logits))?;
+    let theirs = q8_0(model, task, threads)?;
     Ok(Field {
         reference: Some(reference),
         ..Field::new(

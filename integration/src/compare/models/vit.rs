@@ -85,7 +85,7 @@ impl Workload for Vit {
         Graphs {
             float: "vit-f32",
             onnxruntime: &["vit-int8"],
-            openvino: &[],
+            openvino: &["vit-nncf"],
         }
     }
 
