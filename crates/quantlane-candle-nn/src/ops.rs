@@ -1,7 +1,7 @@
 //! Operations on tensors.
 
 use candle_core::shape::Dim;
-use candle_core::{D, DType, Module, Result, Tensor};
+use candle_core::{D, DType, Result, Tensor};
 pub use candle_nn::ops::*;
 use quantlane_candle::Activation;
 
@@ -64,7 +64,11 @@ pub fn hard_sigmoid(x: &Tensor) -> Result<Tensor> {
 
 /// As [`candle_nn::ops::leaky_relu`].
 pub fn leaky_relu(x: &Tensor, negative_slope: f64) -> Result<Tensor> {
-    crate::Activation::LeakyRelu(negative_slope).forward(x)
+    let theirs = |x: &Tensor| candle_nn::ops::leaky_relu(x, negative_slope);
+    match negative_slope as f32 {
+        slope if slope.is_finite() => activate_or(x, Activation::LeakyRelu(slope), theirs),
+        _ => theirs(x),
+    }
 }
 
 /// As [`candle_nn::ops::swiglu`].

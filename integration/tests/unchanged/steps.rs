@@ -1,6 +1,6 @@
 //! A compiled model's steps, its plans and its files.
 
-use burn::module::Module;
+use burn::module::{Module, Param};
 use burn::tensor::activation::relu;
 use burn::tensor::{Bool, Device, Int, Tensor};
 use burn_nn::{Linear, LinearConfig};
@@ -13,8 +13,10 @@ use crate::{assert_near, values};
 
 /// The last layer is too small to gain.
 fn mlp(width: usize) -> [Linear; 3] {
-    [[64, width], [width, 64], [64, 4]]
-        .map(|[inputs, outputs]| LinearConfig::new(inputs, outputs).init(&Device::flex()))
+    [[64, width], [width, 64], [64, 4]].map(|[inputs, outputs]| Linear {
+        weight: Param::from_tensor(floats([inputs, outputs], 7) * 0.1),
+        bias: Some(Param::from_tensor(floats([outputs], 8) * 0.1)),
+    })
 }
 
 fn forward(layers: &[Linear; 3], x: Tensor<2>) -> Tensor<2> {

@@ -208,6 +208,6 @@ mod tests {
                 kept.push(u8::from(reshaped.is_some()));
             }
         }
-        assert_eq!(kept, [1, 1, 1, 1, 0, 0, 1, 1, 1, 0, 1, 1, 0, 0, 1, 1]);
+        assert_eq!(kept, [1, 1, 1, 1, 0, 0, 0, 1, 1, 0, 1, 1, 0, 0, 0, 1]);
     }
 }

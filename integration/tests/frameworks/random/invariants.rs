@@ -5,7 +5,7 @@ use quantlane::Activation;
 
 use super::run::{SAMPLES, assert_same_bits, calibrate, calibrated, maps, output, values};
 use super::{Net, Quantizer, build, from_host, load, save, to_host};
-use crate::random::plan::{Float, Host, Layer, Plan, sample};
+use crate::random::plan::{Float, Host, Layer, Op, Plan, sample};
 
 fn plans() -> impl Iterator<Item = Plan> {
     let count = std::env::var("QUANTLANE_TEST_MODELS").map_or(150, |count| count.parse().unwrap());
@@ -95,7 +95,17 @@ fn every_value_follows_the_float_model() {
                 let drift = std::iter::zip(&found[operands[0]].values, &seen[operands[0]].values);
                 let drift = drift.fold(0.0, |most, (a, b)| f32::max(most, (a - b).abs()));
                 let step = codes[operands[0]].to_codes().map(|x| x.params().scale());
-                let limit = share * peaks[i] + step.unwrap_or(drift);
+                let mut limit = share * peaks[i] + step.unwrap_or(drift);
+                // A step of a query's code moves a score by up to its product with a key, and a weight by that share.
+                if matches!(op, Op::Call(layer) if plan.layers[layer] == Layer::Attention) {
+                    let [q, k] = operands.map(|j| {
+                        found[j]
+                            .values
+                            .iter()
+                            .fold(0.0, |most, x| x.abs().max(most))
+                    });
+                    limit += (q * k / 127.0).min(2.0) * q;
+                }
                 assert_eq!(found[i + 1].shape, exact.shape);
                 for (at, (y, exact)) in found[i + 1].values.iter().zip(exact.values).enumerate() {
                     let clipped = if std::ptr::eq(net, &nets[0]) {

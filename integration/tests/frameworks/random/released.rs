@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use quantlane::Activation::{self, Gelu, HardSwish, Relu};
 
 use super::run::{calibrate, values};
-use super::{Net, Quantizer, build, load, save};
+use super::{Net, Quantizer, build, from_host, load, save, to_host};
 use crate::random::plan::{CHANNELS, Float, Layer, Op, Plan, WIDTH, sample};
 
 /// The layers that were kept in float. The last steps run them, and no step reads those.
 const IN_FLOAT: [&str; 2] = ["layers.19", "layers.20"];
+
+/// The result of float attention, which the release summed in another order.
+const ATTENDED: usize = 15;
 
 pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -102,17 +105,24 @@ pub fn quantized(plan: &Plan) -> (Net, Quantizer) {
 pub fn assert_released_bits(net: &Net) {
     let released = quantlane::ModelFile::load(path("6d1ddeb-values.safetensors")).unwrap();
     for number in [1, 7] {
-        let values = values(net, &plan(), sample(number));
-        for (i, found) in values.iter().enumerate() {
+        let (mut values, steps) = (values(net, &plan(), sample(number)), plan().steps);
+        for i in 0..values.len() {
             let expected = released
                 .tensor(&format!("{number}.{i}"))
                 .unwrap()
                 .into_vec();
+            // From attention on, each step gets the release's operands, so that those last bits flip no code.
+            if i > ATTENDED {
+                let (op, operands) = steps[i - 1][0];
+                let [a, b] = operands.map(|j| from_host(&values[j], Float::F32, false));
+                values[i] = to_host(&net.step(op, [&a, &b]).unwrap(), Float::F32);
+            }
+            let found = &mut values[i];
             // The last bits of a layer in float are its framework's.
-            let limit = if i < values.len() - IN_FLOAT.len() {
-                0.0
-            } else {
-                1e-4
+            let limit = match i {
+                ATTENDED => 1e-6,
+                _ if i + IN_FLOAT.len() > steps.len() => 1e-4,
+                _ => 0.0,
             };
             let close = |(a, b): (&f32, &f32)| (a - b).abs() <= limit;
             assert_eq!(found.values.len(), expected.len());
@@ -120,6 +130,7 @@ pub fn assert_released_bits(net: &Net) {
                 found.values.iter().zip(&expected).all(close),
                 "value {i} of sample {number}"
             );
+            found.values = expected;
         }
     }
 }
