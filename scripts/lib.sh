@@ -103,14 +103,18 @@ need_unpacked() {
     echo "$*" >"$dir/requirements"
 }
 
+# Whether rustup has the standard library of a target, or can fetch it.
+has_std() {
+    [[ -d $(rustc --print target-libdir --target "$1") ]] || timeout 120 rustup target add "$1" >/dev/null 2>&1
+}
+
 # Usage: cross_cargo TARGET SUBCOMMAND ARGUMENT...
 # Runs cargo for another target. Where rustup cannot supply the target's standard library,
 # conda-forge's compiler builds it from source.
 cross_cargo() {
     local target=$1 subcommand=$2
     shift 2
-    if [[ -d $(rustc --print target-libdir --target "$target") ]] ||
-        timeout 120 rustup target add "$target" >/dev/null 2>&1; then
+    if has_std "$target"; then
         cargo "$subcommand" --target "$target" "$@"
         return
     fi
@@ -122,4 +126,45 @@ cross_cargo() {
     RUSTC=$bin/rustc RUSTDOC=$bin/rustdoc RUSTC_BOOTSTRAP=1 \
         CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross \
         "$bin/cargo" "$subcommand" "-Zbuild-std=$crates" --target "$target" "$@"
+}
+
+# Installs the Arm linkers, and has cargo run Arm programs under qemu.
+need_qemu() {
+    need_packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+    export CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_LINKER=arm-linux-gnueabihf-gcc
+    export CARGO_TARGET_ARMV7_UNKNOWN_LINUX_GNUEABIHF_RUNNER="qemu-arm -L /usr/arm-linux-gnueabihf"
+}
+
+need_node() {
+    command -v node >/dev/null || need_packages nodejs
+}
+
+# Has cargo build for WASI with SIMD128, and run the result in Node.
+need_wasi() {
+    need_node
+    local flags="-C target-feature=+simd128"
+    if ! has_std wasm32-wasip1; then
+        need_unpacked wasi-libc trixie wasi-libc
+        local libc=$TOOLS/wasi-libc/usr/lib/wasm32-wasi
+        flags+=" -C link-self-contained=no -L $libc -C link-arg=$libc/crt1-command.o"
+    fi
+    export CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags
+    # Node 20 can crash in a fast call that grows the memory.
+    export CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings --no-turbo-fast-api-calls $ROOT/integration/wasm/wasi.mjs"
+}
+
+# Sets MINILM to a folder with what integration/wasm reads, and MINILM_WASM to its module.
+need_minilm() {
+    need_node
+    need_python minilm huggingface_hub numpy safetensors tokenizers
+    MINILM=$(realpath -m "${CARGO_TARGET_DIR:-target}/minilm")
+    rm -rf "$MINILM"
+    mkdir -p "$MINILM"
+    "$TOOLS/minilm/bin/python" scripts/bench/prepare_minilm.py "$MINILM"
+    cargo run --quiet --release --package quantlane-minilm -- "$MINILM" >/dev/null
+    # shellcheck disable=SC2034
+    MINILM_WASM=$(RUSTFLAGS="-C target-feature=+simd128" cross_cargo wasm32-unknown-unknown build --release \
+        --package quantlane-minilm --lib --message-format json-render-diagnostics | grep -o '[^"]*minilm\.wasm')
 }

@@ -13,6 +13,8 @@ mod burn;
 mod candle;
 mod case;
 mod kernels;
+// WASI has no temporary folder.
+#[cfg(not(target_family = "wasm"))]
 mod self_test;
 mod value;
 

@@ -10,7 +10,9 @@ use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::layout::Order;
 use crate::quantized::Granularity;
-use crate::simd::{BLOCK, Block, Byte, Elementwise, Floats, Ints, four, load, store};
+use crate::simd::{
+    BLOCK, Block, Byte, Divisor, Elementwise, Floats, Ints, Routine, four, load, store,
+};
 use crate::strided::{Io, Output, Source};
 
 pub(crate) fn encode(
@@ -82,6 +84,8 @@ trait Conversion: Copy + Sync {
 
     fn apply<S: Simd>(simd: S, x: &Block<Self::In>, params: [UnitParams<S>; 4])
     -> Block<Self::Out>;
+
+    fn routine(scale: f32, zero: i32) -> Option<Routine>;
 }
 
 #[derive(Clone, Copy)]
@@ -98,6 +102,11 @@ impl<T: Byte> Conversion for Encode<T> {
             T::round(simd, load::<S, Floats<S>>(simd, x, i) / scale) + zero.to_int::<Ints<S>>()
         });
         T::block(T::saturate(simd, codes, 0))
+    }
+
+    #[inline(always)]
+    fn routine(scale: f32, zero: i32) -> Option<Routine> {
+        Some(Routine::Quantize(T::DTYPE, Divisor::new(scale)?, zero))
     }
 }
 
@@ -117,6 +126,11 @@ impl<T: Byte> Conversion for Decode<T> {
         });
         out
     }
+
+    #[inline(always)]
+    fn routine(scale: f32, zero: i32) -> Option<Routine> {
+        Some(Routine::Dequantize(T::DTYPE, scale, zero))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -131,6 +145,11 @@ impl<C: Conversion> Elementwise for ByTensor<C> {
     fn apply<S: Simd>(self, simd: S, x: &Block<C::In>, _: &Block<()>) -> Block<C::Out> {
         let params = (Floats::splat(simd, self.0), Floats::splat(simd, self.1));
         C::apply(simd, x, [params; 4])
+    }
+
+    #[inline(always)]
+    fn routine(self) -> Option<Routine> {
+        C::routine(self.0, self.1 as i32)
     }
 }
 

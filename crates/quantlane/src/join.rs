@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::activation::Activation;
+use crate::arch::{Arch, Native};
 use crate::element::DType;
 use crate::error::{Result, bail};
 use crate::quantized::QParams;
@@ -67,6 +68,12 @@ impl Join {
         })
     }
 
+    /// The two ratios, and the offset.
+    #[inline(always)]
+    pub(crate) fn terms(self) -> [f32; 3] {
+        [self.ratios[0], self.ratios[1], self.offset]
+    }
+
     /// The sums of some codes, to be rounded and clamped. [`MAX_RATIO`] keeps them far inside i32.
     #[inline(always)]
     pub(crate) fn add<S: Simd, const V: usize>(
@@ -74,9 +81,35 @@ impl Join {
         a: [Floats<S>; V],
         mut b: [Floats<S>; V],
     ) -> [Floats<S>; V] {
+        if const { S::f32s::LEN < Native::FMA_LANES }
+            && let Some(sums) = self.add_unfused(a, b)
+        {
+            return sums;
+        }
         across!(v < V =>
             b[v] = b[v].mul_add_precise(self.ratios[1], self.offset),
             b[v] = a[v].mul_add_precise(self.ratios[0], b[v]));
         b
+    }
+
+    /// The rounded sums, unless one is so near a tie that fused multiply-adds might round it the other way. In
+    /// software those take several times as long.
+    #[inline(always)]
+    fn add_unfused<S: Simd, const V: usize>(
+        self,
+        a: [Floats<S>; V],
+        mut b: [Floats<S>; V],
+    ) -> Option<[Floats<S>; V]> {
+        /// Adding and subtracting it rounds to an integer.
+        const SHIFT: f32 = (3 << 22) as f32;
+        let ([ra, rb, offset], mut farthest) = (self.terms(), Floats::splat(a[0].simd, 0.0));
+        // The two ways round six times between them, each by at most half an epsilon of the largest value.
+        let doubt = 4.0 * f32::EPSILON * (255.0 * (ra.abs() + rb.abs()) + offset.abs() + 1.0);
+        for v in 0..V {
+            let sum = a[v] * ra + (b[v] * rb + offset);
+            b[v] = sum + SHIFT - SHIFT;
+            farthest = farthest.max((sum - b[v]).abs());
+        }
+        farthest.simd_lt(0.5 - doubt).all_true().then_some(b)
     }
 }

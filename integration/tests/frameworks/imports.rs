@@ -129,7 +129,7 @@ fn the_kernel_crate_is_in_layers() {
             .find(|upper| modules[*lower].contains(**upper));
         assert_eq!(upward, None, "{lower} imports from above");
     }
-    let allowed = ["buffer", "context", "error", "gemm", "simd"];
+    let allowed = ["buffer", "context", "element", "error", "gemm", "simd"];
     let arch = modules.remove("arch").unwrap();
     let other = arch.iter().find(|name| !allowed.contains(&name.as_str()));
     assert_eq!(other, None, "arch imports more than a tile needs");

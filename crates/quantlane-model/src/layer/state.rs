@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
-use std::time::Instant;
 
 use quantlane::{Error, Result};
 
@@ -13,6 +12,7 @@ use crate::layer::kernel::Kernel;
 use crate::layer::observer::{Observer, lock};
 use crate::layer::profile::Profile;
 use crate::layer::spec::Spec;
+use crate::stopwatch::Instant;
 
 /// What a drop-in layer shares with the steps that change it. `F` is the framework's own layer.
 pub struct Layer<F> {

@@ -1,7 +1,6 @@
 //! What the blocks pass to each other: floats or codes, and where they came from.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use quantlane::{Output, Quantized, dequantize};
 
@@ -9,6 +8,7 @@ use crate::backend::{Data, FloatType, Images, Outcome, Work};
 use crate::layer::observer::{Observer, lock};
 use crate::layer::profile::Profile;
 use crate::run::{apply_either, as_codes};
+use crate::stopwatch::Instant;
 
 /// What one block passes to the next.
 pub struct FeatureMap<B: Images> {

@@ -1,7 +1,7 @@
 //! Running the samples through a model, again and again, in other states.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use quantlane::{Error, Result};
 
@@ -11,7 +11,7 @@ use crate::layer::observer::lock;
 use crate::layer::profile::{Profile, Squares};
 use crate::layer::state::State;
 use crate::quantizer::steps::Trial;
-use crate::stopwatch::Stopwatch;
+use crate::stopwatch::{Instant, Stopwatch};
 
 /// Gives the model's output for the sample of that number.
 pub type Run<'a, E> = &'a mut dyn FnMut(usize) -> Result<Vec<f32>, E>;

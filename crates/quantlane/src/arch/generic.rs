@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x32, u8x16, u8x32, u16x16, u16x32};
 use half::f16;
 
-use super::Isa;
-use crate::simd::{Block, Codes, Floats, Ints, LANES, each};
+use super::{Isa, Level};
+use crate::simd::{Block, Codes, Floats, Ints, LANES, Routine, each};
 
 /// The alignment that [`Arch::stream`] needs.
 pub(crate) const STREAM_ALIGN: usize = 16;
@@ -20,8 +20,8 @@ pub(crate) trait Arch: Sized {
     type Scratch: Default;
     /// How many of the baseline's registers a kernel may count on.
     const REGISTERS: usize = 16;
-    /// The fewest lanes of f32 at which a level has a fused multiply-add.
-    const FMA_LANES: usize = usize::MAX;
+    /// The fewest lanes of f32 at which a level has a fused multiply-add. By default, more than any has.
+    const FMA_LANES: usize = 2 * LANES;
     /// The set whose products of i16 stand in for 8-bit dot products, where weights need nine bits.
     const PAIRS: Isa = Isa::Portable;
 
@@ -50,6 +50,30 @@ pub(crate) trait Arch: Sized {
     /// Orders this thread's non-temporal stores before whatever it does next.
     #[inline(always)]
     fn fence() {}
+
+    /// Runs the routine on `len` elements of the output and of its inputs. If it gives `false` it has written nothing.
+    ///
+    /// # Safety
+    /// Those that it takes must have `len` elements of its types, a multiple of [`LANES`] above 0. An input may be the
+    /// output, but may not otherwise overlap it.
+    #[inline(always)]
+    unsafe fn run_routine(_: Level, _: Routine, _runs: [*mut u8; 3], _len: usize) -> bool {
+        false
+    }
+
+    /// Interleaves some of the first `len` elements of the `parts` into `whole`, or the `INVERSE`. It gives how many.
+    ///
+    /// # Safety
+    /// Each part must have `len` elements, and `whole` four times that, at any alignment and apart from each other.
+    #[inline(always)]
+    unsafe fn zip_four<T, const INVERSE: bool>(
+        _: Level,
+        _whole: *mut T,
+        _parts: [*mut T; 4],
+        _len: usize,
+    ) -> usize {
+        0
+    }
 
     /// Whether the level has masked loads and stores.
     #[inline(always)]
@@ -125,7 +149,6 @@ pub(crate) trait Arch: Sized {
     /// Rounds to the nearest integer, ties to even. Instruction sets agree only within `i32`'s range.
     #[inline(always)]
     fn round_to_i32<S: Simd>(_: S, x: Floats<S>) -> Ints<S> {
-        // On NEON the compiler folds these two into `fcvtns`.
         x.round_ties_even().to_int()
     }
 

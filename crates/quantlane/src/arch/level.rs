@@ -14,6 +14,13 @@ pub(crate) enum Level {
     /// AVX-512 as Ice Lake and Zen 4 have it.
     #[cfg(target_arch = "x86_64")]
     Avx512(fearless_simd::Avx512),
+    /// The baseline, with [routines](crate::simd::Routine) in assembly.
+    #[cfg(all(
+        target_arch = "arm",
+        target_endian = "little",
+        any(target_os = "linux", target_os = "android")
+    ))]
+    Neon32(super::arm32::neon::Neon32),
 }
 
 /// Evaluates `$body` with `$simd` as `$level`'s token, compiled with that level's features.
@@ -21,13 +28,11 @@ pub(crate) enum Level {
 macro_rules! dispatch {
     ($level:expr, $simd:ident => $body:expr) => {
         match $level {
-            $crate::arch::Level::Baseline => {
-                $crate::arch::dispatch!(@with <$crate::arch::Native as $crate::arch::Arch>::baseline(), $simd => $body)
-            }
             #[cfg(target_arch = "x86_64")]
             $crate::arch::Level::Avx2(token) => $crate::arch::dispatch!(@with token, $simd => $body),
             #[cfg(target_arch = "x86_64")]
             $crate::arch::Level::Avx512(token) => $crate::arch::dispatch!(@with token, $simd => $body),
+            _ => $crate::arch::dispatch!(@with <$crate::arch::Native as $crate::arch::Arch>::baseline(), $simd => $body),
         }
     };
     (@with $token:expr, $simd:ident => $body:expr) => {{

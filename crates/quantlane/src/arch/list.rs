@@ -23,4 +23,8 @@ super::table::instruction_sets! { $
     /// `AMX`: `AVX512-VNNI`, with matrix registers for the products. Xeons have it since Sapphire
     /// Rapids. It needs Linux 5.16, and checking for it asks Linux to let the process use it.
     Amx, "AMX", 50, cfg(target_arch = "x86_64"), x86::amx => Amx;
+    /// `NEON-32`: 32-bit Arm with NEON, on Linux or Android.
+    Neon32, "NEON-32", 100, cfg(all(target_arch = "arm", target_endian = "little", any(target_os = "linux", target_os = "android"))), arm32::neon => Neon32;
+    /// `SIMD128`: WebAssembly that is built with `-C target-feature=+simd128`.
+    Simd128, "SIMD128", 200, cfg(all(target_arch = "wasm32", target_feature = "simd128")), wasm::simd128 => Simd128;
 }

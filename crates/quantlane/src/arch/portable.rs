@@ -20,6 +20,12 @@ pub(crate) struct AtBaseline<E>(pub(super) E);
 pub(crate) trait Extension:
     Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'static
 {
+    /// As [`Target::level`].
+    #[inline(always)]
+    fn level(self) -> Level {
+        Level::Baseline
+    }
+
     /// As [`Target::vectorize`].
     fn vectorize<R>(self, f: impl FnOnce() -> R) -> R;
 }
@@ -36,7 +42,7 @@ impl<E: Extension> Target for AtBaseline<E> {
 
     #[inline(always)]
     fn level(self) -> Level {
-        Level::Baseline
+        self.0.level()
     }
 
     #[inline(always)]

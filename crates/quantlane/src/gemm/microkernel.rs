@@ -30,7 +30,7 @@ pub(crate) trait Microkernel:
     ///
     /// # Safety
     /// The panel must be `V` units wide and in this microkernel's format, and each row must be
-    /// readable for as far as the panel's depth takes it.
+    /// readable for as far as the panel's depth takes it. A tile gets the rows that it has arranged.
     unsafe fn multiply<const R: usize, const V: usize>(
         self,
         rows: [*const u8; R],
@@ -59,6 +59,12 @@ pub(crate) struct Prefetch {
 }
 
 impl Prefetch {
+    /// For a loop in assembly: the first address, and the bytes to move on for so many `quads`.
+    #[allow(dead_code, reason = "not every architecture has such a loop")]
+    pub(crate) fn every(self, quads: usize) -> (*const u8, usize) {
+        (self.start, quads * self.pace)
+    }
+
     /// A tile of `R` rows calls this at least once for each line that the pace covers. One row
     /// reads as fast as memory gives, and so has no time to spare.
     #[inline(always)]

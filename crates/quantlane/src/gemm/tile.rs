@@ -32,6 +32,26 @@ pub(crate) trait Tile: Microkernel {
     /// The weights of one column that lie side by side.
     const KR: usize;
 
+    /// The bytes that [`arrange`](Self::arrange) keeps for each byte of a row.
+    const ROW_COPY: usize = 0;
+
+    /// As [`Packed::arrange`], for rows with their pitch.
+    ///
+    /// # Safety
+    /// The same.
+    unsafe fn arrange(
+        _op: &'static str,
+        _rows: (&[*const u8], usize),
+        _: &mut Scratch,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// The rows that the microkernel takes, once they are arranged.
+    fn arranged<'a>(rows: &'a [*const u8], _: &'a Scratch) -> &'a [*const u8] {
+        rows
+    }
+
     /// The bytes of a panel, for each unit of its columns.
     fn unit_bytes(depth: usize) -> usize {
         depth * LANES
@@ -39,12 +59,7 @@ pub(crate) trait Tile: Microkernel {
 
     /// Packs `plain`, which is `[depth][width]` and padded on both axes.
     fn pack(cx: &Context, plain: &[i8], width: usize, packed: &mut [u8]) -> Result<Self::Metadata> {
-        // With a `KR` of 4 this is `interleave_4x4`, and runs on its kernel.
-        let shape = [plain.len() / width / Self::KR, width, Self::KR];
-        let strides = [Self::KR * width, 1, width].map(|stride| stride as isize);
-        let from = View::strided(plain, 0, &shape, &strides)?;
-        let mut to = ViewMut::<i8>::new(bytemuck::cast_slice_mut(packed), &shape)?;
-        strided::copy(cx, "pack", from.source(), &mut to)?;
+        interleave_rows(cx, Self::KR, plain, width, packed)?;
         Ok(Self::Metadata::default())
     }
 
@@ -80,15 +95,32 @@ pub(crate) trait Tile: Microkernel {
     fn describe(_metadata: &Self::Metadata, _names: &mut Vec<&'static str>) {}
 }
 
+/// `[depth][width]` to `[depth / kr][width][kr]`. With a `kr` of 4 this is `interleave_4x4`, and runs on its kernel.
+pub(crate) fn interleave_rows(
+    cx: &Context,
+    kr: usize,
+    plain: &[i8],
+    width: usize,
+    packed: &mut [u8],
+) -> Result<()> {
+    let shape = [plain.len() / width / kr, width, kr];
+    let from = View::strided(
+        plain,
+        0,
+        &shape,
+        &[kr * width, 1, width].map(|stride| stride as isize),
+    )?;
+    let mut to = ViewMut::<i8>::new(bytemuck::cast_slice_mut(packed), &shape)?;
+    strided::copy(cx, "pack", from.source(), &mut to)
+}
+
 /// A matrix that is packed for some tile.
 pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// The rows that the tile takes at once.
     fn mr(&self) -> usize;
 
     /// About the most rows for a block, if staging one takes `row_bytes`.
-    fn mc(&self, row_bytes: usize) -> usize {
-        (BLOCK_BYTES / row_bytes.max(1)).clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)
-    }
+    fn mc(&self, row_bytes: usize) -> usize;
 
     /// The depth, padded to what the tile reads of each row.
     fn pitch(&self) -> usize;
@@ -102,12 +134,10 @@ pub(crate) trait Packed: Send + Sync + UnwindSafe + RefUnwindSafe {
     /// Each row must have a pitch of readable bytes.
     unsafe fn arrange(
         &self,
-        _op: &'static str,
-        _rows: &[*const u8],
-        _: &mut Scratch,
-    ) -> Result<()> {
-        Ok(())
-    }
+        op: &'static str,
+        rows: &[*const u8],
+        scratch: &mut Scratch,
+    ) -> Result<()>;
 
     /// Multiplies the rows by each numbered panel, into its output.
     ///
@@ -237,6 +267,11 @@ impl<T: Tile> Packed for Panels<T> {
         T::MR
     }
 
+    fn mc(&self, row_bytes: usize) -> usize {
+        (BLOCK_BYTES / row_bytes.max(T::ROW_COPY * self.pitch).max(1))
+            .clamp(BLOCK_ROWS.start, BLOCK_ROWS.end)
+    }
+
     fn pitch(&self) -> usize {
         self.pitch
     }
@@ -245,12 +280,23 @@ impl<T: Tile> Packed for Panels<T> {
         &self.columns
     }
 
+    unsafe fn arrange(
+        &self,
+        op: &'static str,
+        rows: &[*const u8],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { T::arrange(op, (rows, self.pitch), scratch) }
+    }
+
     unsafe fn run(
         &self,
         rows: &[*const u8],
-        _: &Scratch,
+        scratch: &Scratch,
         panels: &mut dyn Iterator<Item = (usize, OutputBlock)>,
     ) {
+        let rows = T::arranged(rows, scratch);
         for (panel, output) in panels {
             // SAFETY: the caller's contract, and this tile packed the panel.
             unsafe { macrokernel::run(self.tile, rows, self.panel(panel), &output) }

@@ -6,7 +6,8 @@ use fearless_simd::u32x16;
 use super::{RawQParams, Rotation};
 use crate::quantized::QParams;
 use crate::simd::{
-    BLOCK, Byte, Divisor, Floats, Ints, LANES, Level, dispatch, four, load, partial, round_to_i32,
+    BLOCK, Byte, Divisor, Floats, Ints, LANES, Level, dispatch, four, hot_loop, load, partial,
+    round_to_i32,
 };
 
 /// The range of some floats, as bits.
@@ -117,8 +118,9 @@ fn quantize<S: Simd>(simd: S, values: &[f32], qparams: RawQParams, codes: &mut [
     let (blocks, tail) = values.as_chunks::<BLOCK>();
     let codes = &mut codes.as_chunks_mut().0[..values.len().div_ceil(BLOCK)];
     macro_rules! each_block {
-        (|$x:ident| $round:expr) => {{
+        ($name:literal, |$x:ident| $round:expr) => {{
             for (block, codes) in blocks.iter().zip(&mut *codes) {
+                hot_loop!($name);
                 let $x: [Floats<S>; 4] = four!(|i| load(simd, block, i));
                 u8::saturate(simd, $round, qparams.zero).store_array(codes);
             }
@@ -129,10 +131,13 @@ fn quantize<S: Simd>(simd: S, values: &[f32], qparams: RawQParams, codes: &mut [
         }};
     }
     match Divisor::new(qparams.scale) {
-        Some(divisor) => each_block!(|x| {
+        Some(divisor) => each_block!("dynamic quantization", |x| {
             let steps = divisor.divide(x);
             four!(|i| round_to_i32(simd, steps[i]))
         }),
-        None => each_block!(|x| four!(|i| u8::round(simd, x[i] / qparams.scale))),
+        None => each_block!("extreme quantization", |x| four!(|i| u8::round(
+            simd,
+            x[i] / qparams.scale
+        ))),
     }
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::join::Join;
 use crate::layout::{Order, broadcast};
 use crate::quantized::{QParams, Quantized};
-use crate::simd::{Block, Byte, Codes, Elementwise, four, round_to_i32};
+use crate::simd::{Block, Byte, Codes, Elementwise, Routine, four, hot_loop, round_to_i32};
 use crate::strided::{self, Output, Source};
 use crate::view::{View, ViewMut};
 
@@ -187,6 +187,7 @@ impl<T: Byte> Elementwise for AddCodes<T> {
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<T>, b: &Block<T>) -> Block<T> {
+        hot_loop!("quantized add {}", T::SIGNED as u8);
         let sums = four!(|i| {
             let [sum] = self.0.add(
                 [T::permuted_to_f32(simd, a, i)],
@@ -196,5 +197,10 @@ impl<T: Byte> Elementwise for AddCodes<T> {
         });
         let low = Codes::splat(simd, self.0.low as u8);
         T::block(T::greater(T::saturate_permuted(simd, sums), low))
+    }
+
+    #[inline(always)]
+    fn routine(self) -> Option<Routine> {
+        Some(Routine::AddCodes(T::DTYPE, self.0.terms(), self.0.low))
     }
 }

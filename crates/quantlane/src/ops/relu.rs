@@ -13,7 +13,9 @@ use crate::element::{Code, DType, Element, Float, Signed};
 use crate::error::{Result, bail};
 use crate::layout::Order;
 use crate::quantized::{Granularity, Quantization, Quantized};
-use crate::simd::{BLOCK, Block, Byte, Codes, Elementwise, Half, Level, four, load, store};
+use crate::simd::{
+    BLOCK, Block, Byte, Codes, Elementwise, Half, Level, Routine, four, hot_loop, load, store,
+};
 use crate::strided::Io;
 use crate::strided::small::{Filled, Runs};
 use crate::view::{View, ViewMut};
@@ -224,7 +226,7 @@ struct Leaky<T>(T);
 
 /// A kernel that maps each `$vector` of a block of `$type`, which it sees as `$x`.
 macro_rules! lanewise {
-    ($kernel:ident<$type:ty>, $vector:ty, |$self:ident, $simd:ident, $x:ident| $body:expr) => {
+    ($kernel:ident<$type:ty>, $vector:ty, |$self:ident, $simd:ident, $x:ident| $body:expr $(, $routine:expr)?) => {
         impl Elementwise for $kernel<$type> {
             type A = $type;
             type B = ();
@@ -232,6 +234,7 @@ macro_rules! lanewise {
 
             #[inline(always)]
             fn apply<S: Simd>($self, $simd: S, x: &Block<$type>, _: &Block<()>) -> Block<$type> {
+                hot_loop!(concat!(stringify!($kernel), " ", stringify!($type)));
                 let mut out = *x;
                 let lanes = bytemuck::cast_slice_mut(&mut out);
                 for i in 0..BLOCK / <$vector>::LEN {
@@ -240,17 +243,40 @@ macro_rules! lanewise {
                 }
                 out
             }
+
+            $(#[inline(always)]
+            fn routine($self) -> Option<Routine> {
+                Some($routine)
+            })?
         }
     };
 }
 
-lanewise!(Relu<i8>, S::i8s, |self, simd, x| x.max(0));
-lanewise!(Relu<i16>, S::i16s, |self, simd, x| x.max(0));
-lanewise!(Relu<i32>, S::i32s, |self, simd, x| x.max(0));
+lanewise!(
+    Relu<i8>,
+    S::i8s,
+    |self, simd, x| x.max(0),
+    Routine::Floor(DType::I8, 0)
+);
+lanewise!(
+    Relu<i16>,
+    S::i16s,
+    |self, simd, x| x.max(0),
+    Routine::Floor(DType::I16, 0)
+);
+lanewise!(
+    Relu<i32>,
+    S::i32s,
+    |self, simd, x| x.max(0),
+    Routine::Floor(DType::I32, 0)
+);
 // Not `max`, which treats NaN and -0 differently on each instruction set.
-lanewise!(Relu<f32>, S::f32s, |self, simd, x| x
-    .simd_lt(0.0)
-    .select(S::f32s::splat(simd, 0.0), x));
+lanewise!(
+    Relu<f32>,
+    S::f32s,
+    |self, simd, x| x.simd_lt(0.0).select(S::f32s::splat(simd, 0.0), x),
+    Routine::Relu
+);
 lanewise!(Relu<f64>, S::f64s, |self, simd, x| x
     .simd_lt(0.0)
     .select(S::f64s::splat(simd, 0.0), x));
@@ -260,9 +286,12 @@ lanewise!(Relu<bf16>, u16x16<S>, |self, simd, x| negative::<S, bf16>(
     x
 )
 .select(u16x16::splat(simd, 0), x));
-lanewise!(Leaky<f32>, S::f32s, |self, simd, x| x
-    .simd_lt(0.0)
-    .select(x * self.0, x));
+lanewise!(
+    Leaky<f32>,
+    S::f32s,
+    |self, simd, x| x.simd_lt(0.0).select(x * self.0, x),
+    Routine::Leaky(self.0)
+);
 lanewise!(Leaky<f64>, S::f64s, |self, simd, x| x
     .simd_lt(0.0)
     .select(x * self.0, x));
@@ -305,6 +334,11 @@ impl<T: Byte> Elementwise for Floor<T> {
             T::load(simd, x),
             Codes::splat(simd, self.0 as u8),
         ))
+    }
+
+    #[inline(always)]
+    fn routine(self) -> Option<Routine> {
+        Some(Routine::Floor(T::DTYPE, self.0))
     }
 }
 

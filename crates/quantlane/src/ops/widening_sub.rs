@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::element::{DType, Widening};
 use crate::error::Result;
 use crate::layout::{Order, broadcast};
-use crate::simd::{BLOCK, Block, Elementwise, load, store};
+use crate::simd::{BLOCK, Block, Elementwise, Routine, hot_loop, load, store};
 use crate::strided::{self, Output, Source};
 use crate::view::{View, ViewMut};
 
@@ -118,6 +118,12 @@ impl<A: Term, B: Term, const SATURATE: bool> Elementwise for Sub<A, B, SATURATE>
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<A>, b: &Block<B>) -> Block<i16> {
+        hot_loop!(
+            "subtract {} {} {}",
+            size_of::<A>(),
+            size_of::<B>(),
+            SATURATE as u8
+        );
         let mut out = [0; BLOCK];
         for i in 0..2 {
             let (a, b) = (A::to_i16(simd, a, i), B::to_i16(simd, b, i));
@@ -125,5 +131,10 @@ impl<A: Term, B: Term, const SATURATE: bool> Elementwise for Sub<A, B, SATURATE>
             store(difference, &mut out, i);
         }
         out
+    }
+
+    #[inline(always)]
+    fn routine(self) -> Option<Routine> {
+        Some(Routine::Subtract([A::DTYPE, B::DTYPE], SATURATE))
     }
 }

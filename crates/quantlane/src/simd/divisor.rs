@@ -27,6 +27,12 @@ impl Divisor {
             .then_some(Self { scale, inverse })
     }
 
+    /// The scale, and the two terms of its inverse.
+    #[allow(dead_code, reason = "only routines in assembly need them")]
+    pub(crate) fn terms(self) -> [f32; 3] {
+        [self.scale, self.inverse[0], self.inverse[1]]
+    }
+
     /// Values that round to the same code as the true `x / scale` does, up to five times as fast.
     ///
     /// They are within one ulp of it, so the two could round apart only beside a tie. The test below

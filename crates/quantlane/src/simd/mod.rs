@@ -10,16 +10,18 @@ pub(crate) mod fixed_order;
 mod halves;
 pub(crate) mod math;
 pub(crate) mod partial;
+mod routine;
 pub(crate) mod target;
 
 use fearless_simd::prelude::*;
 
 use crate::element::Element;
 
-pub(crate) use crate::arch::{Level, dispatch};
+pub(crate) use crate::arch::{Level, dispatch, hot_loop};
 pub(crate) use codes::{Byte, round_to_i32};
 pub(crate) use divisor::Divisor;
 pub(crate) use halves::Half;
+pub(crate) use routine::Routine;
 
 /// The elements of a unit: a cache line of 32-bit values, whose codes fill the narrowest register.
 pub(crate) const LANES: usize = 16;
@@ -50,6 +52,12 @@ pub(crate) trait Elementwise: Copy + Sync {
 
     /// Must be `#[inline(always)]`.
     fn apply<S: Simd>(self, simd: S, a: &Block<Self::A>, b: &Block<Self::B>) -> Block<Self::Out>;
+
+    /// The same operation on the same types, for an architecture that has it in assembly.
+    #[inline(always)]
+    fn routine(self) -> Option<Routine> {
+        None
+    }
 }
 
 /// The `i`th vector of `values`.

@@ -10,8 +10,9 @@ use half::{bf16, f16};
 use super::operand::Address;
 use super::plan::{Axis, STAGE_BYTES, Stage};
 use super::plane::{copy_tile, get, put};
+use crate::arch::{Arch, Native};
 use crate::element::DType;
-use crate::simd::{Half, Level, dispatch};
+use crate::simd::{Half, LANES, Level, Routine, dispatch, hot_loop};
 
 /// The slices to start from, laid out like the destination's, and which of those are written yet.
 #[derive(Clone, Copy)]
@@ -135,11 +136,11 @@ pub(super) unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
         }
         // Whole rows at the commonest short lengths; otherwise one piece for each bit of the length.
         match len {
-            1 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 1>(simd, [to, to, from])),
-            2 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 2>(simd, [to, to, from])),
-            3 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 3>(simd, [to, to, from])),
-            4 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 4>(simd, [to, to, from])),
-            8 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 8>(simd, [to, to, from])),
+            1 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 1>(level, simd, [to, to, from])),
+            2 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 2>(level, simd, [to, to, from])),
+            3 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 3>(level, simd, [to, to, from])),
+            4 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 4>(level, simd, [to, to, from])),
+            8 if const { C::COMMON } => each!(|slice, to, from| piece::<_, C, 8>(level, simd, [to, to, from])),
             _ => each!(|slice, to, from| {
                 let old = match original {
                     Some(x) if !x.written[slice].replace(true) => x.origin.step(slice, slices.steps[0]),
@@ -149,7 +150,7 @@ pub(super) unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
                 macro_rules! pieces {
                     ($($repeat:tt $n:literal),+) => {$(
                         $repeat len - done >= $n {
-                            piece::<_, C, $n>(simd, [to.step(done, size), old.step(done, size), from.step(done, size)]);
+                            piece::<_, C, $n>(level, simd, [to.step(done, size), old.step(done, size), from.step(done, size)]);
                             done += $n;
                         }
                     )+};
@@ -168,9 +169,26 @@ pub(super) unsafe fn combine<C: Combine>(level: Level, rows: &Hits) {
 /// # Safety
 /// Each address must start `N` elements, initialized in `old` and, unless `C` ignores it, `update`.
 #[inline(always)]
-unsafe fn piece<S: Simd, C: Combine, const N: usize>(simd: S, [to, old, update]: [Address; 3]) {
+unsafe fn piece<S: Simd, C: Combine, const N: usize>(
+    level: Level,
+    simd: S,
+    [to, old, update]: [Address; 3],
+) {
     // SAFETY: the caller's contract.
     unsafe {
+        if const { N >= LANES }
+            && C::ROUTINE.is_some_and(|routine| {
+                Native::run_routine(level, routine, [to.0, old.0, update.0], N)
+            })
+        {
+            return;
+        }
+        hot_loop!(
+            "scatter {} {} {}",
+            N,
+            size_of::<C::Element>(),
+            matches!(C::ROUTINE, Some(Routine::Add(DType::F32))) as u8
+        );
         let old = get::<[C::Element; N]>(old);
         put(
             to,
@@ -185,6 +203,8 @@ pub(super) trait Combine {
     const READS_UPDATES: bool = true;
     /// Whether short rows repay code of their own.
     const COMMON: bool = true;
+    /// The same, for an architecture that has it in assembly.
+    const ROUTINE: Option<Routine> = None;
 
     fn combine<S: Simd, const N: usize>(
         simd: S,
@@ -208,9 +228,10 @@ impl<T: Copy + Default, const ZERO: bool> Combine for Overwrite<T, ZERO> {
 struct Add<T>(PhantomData<T>);
 
 macro_rules! adds {
-    ($($type:ty: $add:expr;)+) => {$(
+    ($($type:ty, $dtype:ident: $add:expr;)+) => {$(
         impl Combine for Add<$type> {
             type Element = $type;
+            const ROUTINE: Option<Routine> = Some(Routine::Add(DType::$dtype));
 
             #[inline(always)]
             fn combine<S: Simd, const N: usize>(_: S, mut old: [$type; N], update: [$type; N]) -> [$type; N] {
@@ -224,12 +245,12 @@ macro_rules! adds {
 }
 
 adds! {
-    u8: u8::wrapping_add;
-    u16: u16::wrapping_add;
-    u32: u32::wrapping_add;
-    u64: u64::wrapping_add;
-    f32: std::ops::Add::add;
-    f64: std::ops::Add::add;
+    u8, U8: u8::wrapping_add;
+    u16, U16: u16::wrapping_add;
+    u32, U32: u32::wrapping_add;
+    u64, U64: u64::wrapping_add;
+    f32, F32: std::ops::Add::add;
+    f64, F64: std::ops::Add::add;
 }
 
 /// Adds in f32, which is wide enough that rounding twice gives the correctly rounded sum.

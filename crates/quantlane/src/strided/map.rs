@@ -12,6 +12,7 @@ use super::plan::{
     Addresses, Axis, OPERANDS, Plan, STAGE_BYTES, Stage, TILE_BYTES, Tiles, for_each_position,
 };
 use super::plane::copy_tile;
+use crate::arch::{Arch, Native};
 use crate::context::Context;
 use crate::error::Result;
 use crate::layout::{Order, PerAxis};
@@ -103,14 +104,20 @@ unsafe fn apply<K: Elementwise>(cx: &Context, kernel: K, operands: &[Operand]) {
 #[inline(never)]
 pub(super) unsafe fn run_on<K: Elementwise>(level: Level, kernel: K, at: Addresses, len: usize) {
     // SAFETY: the caller's contract.
-    dispatch!(level, simd => unsafe { run(simd, kernel, at, len) });
+    dispatch!(level, simd => unsafe { run((level, simd), kernel, at, len) });
 }
 
 /// # Safety
 /// The addresses must start `len` aligned elements of the kernel's types, the inputs' initialized.
 /// An input may be the output, but may not otherwise overlap it.
 #[inline(always)]
-unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresses, len: usize) {
+unsafe fn run<S: Simd, K: Elementwise>(
+    (level, simd): (Level, S),
+    kernel: K,
+    [out, a, b]: Addresses,
+    len: usize,
+) {
+    let routine = kernel.routine();
     let (mut a, mut b) = (a.0.cast::<K::A>(), b.0.cast::<K::B>());
     let out = out.0.cast::<K::Out>();
     if size_of::<K::B>() == 0 {
@@ -148,8 +155,12 @@ unsafe fn run<S: Simd, K: Elementwise>(simd: S, kernel: K, [out, a, b]: Addresse
         ];
         for (mut at, end, mut to) in parts {
             while at < end {
-                let block = kernel.apply(simd, &*a.add(at).cast(), &*b.add(at).cast());
-                to.cast::<Block<K::Out>>().write(block);
+                let runs = [to.cast(), a.add(at).cast(), b.add(at).cast()];
+                if !routine.is_some_and(|routine| Native::run_routine(level, routine, runs, BLOCK))
+                {
+                    let block = kernel.apply(simd, &*a.add(at).cast(), &*b.add(at).cast());
+                    to.cast::<Block<K::Out>>().write(block);
+                }
                 (at, to) = (at + BLOCK, to.add(BLOCK));
             }
         }

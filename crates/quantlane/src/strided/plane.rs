@@ -10,7 +10,7 @@ use super::operand::Address;
 use super::plan::{Axis, for_each_position};
 use crate::arch::{Arch, Native, STREAM_ALIGN};
 use crate::layout::PerAxis;
-use crate::simd::{Level, dispatch, interleave};
+use crate::simd::{Level, dispatch, hot_loop, interleave};
 
 /// Copies the elements of `size` bytes that the loops `axes` reach.
 ///
@@ -138,6 +138,7 @@ unsafe fn copy_as<T: Lane>(
             rows,
             columns,
             streams,
+            level,
         };
         // SAFETY: a plane is two of the tile's loops, at one position of the others.
         dispatch!(level, simd => unsafe { plane.copy::<_, T>(simd) });
@@ -228,6 +229,7 @@ struct Plane {
     columns: Axis,
     /// Whether interleaving may store around the caches.
     streams: bool,
+    level: Level,
 }
 
 impl Plane {
@@ -365,6 +367,7 @@ impl Plane {
             macro_rules! with {
                 ($vector:ty, $streams:literal) => {
                     while N.is_power_of_two() && self.rows.len - done >= <$vector>::LEN {
+                        hot_loop!("interleave {} {} {}", N, size_of::<T>(), $streams as u8);
                         let mut vectors =
                             [load::<S, $vector>(simd, Address(from[0].add(done).cast())); N];
                         for (vector, from) in vectors.iter_mut().zip(from) {
@@ -388,7 +391,10 @@ impl Plane {
                     }
                 };
             }
-            if streams {
+            if let Ok(from) = from[..].try_into() {
+                done = Native::zip_four::<T, false>(self.level, to, from, self.rows.len);
+            }
+            if streams && done == 0 {
                 with!(T::Wide<S>, true);
             }
             with!(T::Wide<S>, false);
@@ -425,6 +431,9 @@ impl Plane {
                         done += <$vector>::LEN;
                     }
                 };
+            }
+            if let Ok(to) = to[..].try_into() {
+                done = Native::zip_four::<T, true>(self.level, from, to, self.columns.len);
             }
             with!(T::Wide<S>);
             with!(T::Narrow<S>);

@@ -249,7 +249,12 @@ fn a_language_model_writes_the_same_tokens() {
         Ok((ids.split_off(70), hash.0))
     };
     for cx in contexts() {
-        for (cx, chunk) in [(cx, 70), (cx, 1), (cx, 9), (cx.with_threads(&Spawning), 70)] {
+        for (cx, chunk) in [
+            (cx, 70),
+            (cx, 1),
+            (cx, 9),
+            (cx.with_threads(&crate::support::Pool), 70),
+        ] {
             assert_eq!(
                 write(&cx, chunk).unwrap(),
                 (
@@ -259,18 +264,6 @@ fn a_language_model_writes_the_same_tokens() {
                 "{cx:?}, {chunk} at a time"
             );
         }
-    }
-}
-
-struct Spawning;
-
-impl quantlane::Threads for Spawning {
-    fn count(&self) -> usize {
-        3
-    }
-
-    fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
-        std::thread::spawn(job);
     }
 }
 

@@ -14,7 +14,9 @@ mod memory;
 mod paths;
 mod properties;
 mod refusals;
+mod subnormals;
 mod support;
+#[cfg(not(target_family = "wasm"))]
 mod threads;
 mod transformer;
 

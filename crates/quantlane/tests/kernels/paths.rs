@@ -19,7 +19,8 @@ fn tile(isa: Isa) -> &'static str {
         Isa::AvxVnni => "vnni 6x16",
         Isa::Avx512Vnni => "vnni 6x64",
         Isa::Amx => "amx 32x32",
-        Isa::Neon => "neon",
+        Isa::Neon | Isa::Neon32 => "neon",
+        Isa::Simd128 => "simd128",
         Isa::NeonDotprod => "neon sdot",
         Isa::NeonI8mm => "neon usmmla",
         _ => panic!("{isa} has no tile here"),
@@ -45,6 +46,7 @@ fn each_tile_and_grouping() {
         let b = View::strided(&weights, 0, &[depth, outputs], &[1, depth as isize]).unwrap();
         for (cx, b) in packed(|cx| PackedMatrix::new(cx, &b, &[])) {
             let expected = match (tile(cx.isa()), groups) {
+                ("neon", _) if weights.contains(&i8::MIN) => vec!["neon", "singly"],
                 (tile, _) if !tile.ends_with("grouped") => vec![tile],
                 (_, []) => vec!["widening"],
                 (tile, groups) => [&[tile], groups].concat(),
@@ -126,12 +128,19 @@ fn each_convolution_method() {
 /// What `isa` does in place of a method that it lacks.
 fn on(isa: Isa, name: &'static str) -> &'static str {
     match (name, isa) {
-        ("winograd", Isa::Portable | Isa::Amx | Isa::Neon | Isa::NeonDotprod | Isa::NeonI8mm) => {
-            "product"
-        }
-        ("depthwise quads", Isa::Portable | Isa::Avx2 | Isa::Avx512Bw | Isa::Neon) => {
-            "depthwise pairs"
-        }
+        (
+            "winograd",
+            Isa::Portable
+            | Isa::Amx
+            | Isa::Neon32
+            | Isa::Simd128
+            | Isa::NeonDotprod
+            | Isa::NeonI8mm,
+        ) => "product",
+        (
+            "depthwise quads",
+            Isa::Portable | Isa::Avx2 | Isa::Avx512Bw | Isa::Neon | Isa::Neon32 | Isa::Simd128,
+        ) => "depthwise pairs",
         _ => name,
     }
 }

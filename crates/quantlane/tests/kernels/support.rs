@@ -17,6 +17,10 @@ impl Threads for Pool {
     }
 
     fn spawn(&self, job: Box<dyn FnOnce() + Send>) {
+        // There is one thread, so the helper runs first.
+        if cfg!(target_family = "wasm") {
+            return job();
+        }
         static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(2)

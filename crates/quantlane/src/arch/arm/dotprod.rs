@@ -4,62 +4,64 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use super::target::target;
-use super::tile::{RowSums, read, tile};
+use super::tile::{RowSums, accumulate, tile};
+use crate::arch::packed_rows::to_signed;
 use crate::arch::portable::AtBaseline;
 use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
-use crate::simd::{LANES, four, unroll};
+use crate::simd::{four, unroll};
 
 target! {
     /// NEON with `sdot`, which is signed on both sides.
     Dotprod: "dotprod", "sdot", OFFSET 128, Sdot
 }
-tile!(Sdot(Dotprod): "neon sdot", sdot, MR 4, KR 4, K_STEP 16, OFFSET 128);
+tile!(Sdot(Dotprod): "neon sdot", sdot, KR 4, OFFSET 128, 16 => 16, to_signed);
 
-/// `sdot` is signed on both sides, so this multiplies `a - 128`.
+/// Four columns' `$weights` times one lane of each row. The `$next` load goes behind the first product, where a core
+/// that runs in order has time for it.
+macro_rules! columns {
+    ($weights:literal, $first:literal $($row:literal $sums:literal)+, $next:literal) => {
+        concat!(
+            "sdot v", $first, ".4s, v", $weights, ".16b, v0.4b[\\lane]\n", $next, "\n",
+            $(".if {R} > ", $row, "\nsdot v", $sums, ".4s, v", $weights, ".16b, v", $row, ".4b[\\lane]\n.endif\n",)+
+        )
+    };
+}
+
+/// A Cortex-A55 loads two single registers sooner than a pair, and a Neoverse N1 the reverse. This mix suits both.
 ///
 /// # Safety
-/// As [`Microkernel::multiply`], on a CPU with the instruction.
+/// As [`Microkernel::multiply`], on a CPU with the instruction and for a depth above 0.
 #[inline(always)]
 unsafe fn sdot<const R: usize>(
-    rows: [*const u8; R],
+    rows: *const u8,
     panel: Panel<()>,
     next: Prefetch,
-    mut sums: [RowSums; R],
-) -> [RowSums; R] {
-    #[inline]
-    #[target_feature(enable = "dotprod")]
-    fn by_lane<const LANE: usize>(
-        mut sum: int32x4_t,
-        weights: int8x16_t,
-        a: uint8x16_t,
-    ) -> int32x4_t {
-        // SAFETY: the feature has the instruction, which touches only the named registers.
-        unsafe {
-            asm!(
-                "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
-                inout(vreg) sum,
-                in(vreg) weights,
-                in(vreg) a,
-                const LANE,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        sum
-    }
-    // SAFETY: the panel and every row reach `k + 16`, and the CPU has the instruction.
+    mut sums: [RowSums; 4],
+) -> [RowSums; 4] {
+    let (ahead, pace) = next.every(4);
+    // SAFETY: the caller's contract covers each load, and the instruction.
     unsafe {
-        for k in (0..panel.depth).step_by(16) {
-            next.prefetch::<R>(k / 4);
-            let mut a = [vdupq_n_u8(0); R];
-            unroll!(r < R => a[r] = veorq_u8(read(rows[r], k), vdupq_n_u8(128)));
-            macro_rules! lanes {
-                ($($lane:literal)+) => {$(
-                    let weights: [int8x16_t; 4] = read(panel.bytes.as_ptr(), (k + 4 * $lane) * LANES);
-                    unroll!(r < R => sums[r] = four!(|i| by_lane::<$lane>(sums[r][i], weights[i], a[r])));
-                )+};
-            }
-            lanes!(0 1 2 3);
-        }
+        accumulate!(sums, rows, panel.bytes.as_ptr(), panel.depth, [
+            "/* hot loop: sdot tile {R} */",
+            ".arch_extension dotprod",
+            "ldr q4, [{columns}]",
+            "ldr q0, [{rows}]",
+            ".if {R} > 1", "ldr q1, [{rows}, #16]", "add {ahead}, {ahead}, {pace}", ".endif",
+            ".if {R} > 2", "ldp q2, q3, [{rows}, #32]", ".endif",
+            "add {rows}, {rows}, #64",
+            "cmp {rows}, {end}",
+            ".irp lane, 0, 1, 2, 3",
+            columns!(4, 16 1 20 2 24 3 28, "ldr q5, [{columns}, #64 * \\lane + 16]"),
+            columns!(5, 17 1 21 2 25 3 29, "ldr q6, [{columns}, #64 * \\lane + 32]"),
+            columns!(6, 18 1 22 2 26 3 30, "ldr q7, [{columns}, #64 * \\lane + 48]"),
+            columns!(7, 19 1 23 2 27 3 31, ".if \\lane < 3\nldr q4, [{columns}, #64 * \\lane + 64]\n.endif"),
+            ".endr",
+            "add {columns}, {columns}, #256",
+            ".if {R} > 1", "prfm pldl2keep, [{ahead}]", ".endif"
+        ],
+            ahead = inout(reg) ahead => _,
+            pace = in(reg) pace,
+        );
     }
     sums
 }

@@ -4,58 +4,91 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use super::target::target;
-use super::tile::{RowSums, read, tile};
+use super::tile::{RowSums, accumulate, tile};
 use crate::arch::portable::AtBaseline;
 use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
-use crate::simd::{LANES, four, unroll};
+use crate::simd::{four, unroll};
 
 target! {
     /// NEON with `usdot` and `usmmla`.
     I8mm: "i8mm", "usdot", OFFSET 0, Mmla
 }
-tile!(Mmla(I8mm): "neon usmmla", mmla, MR 4, KR 8, K_STEP 8, OFFSET 0);
+tile!(Mmla(I8mm): "neon usmmla", mmla, KR 8, OFFSET 0, 8 => 8, |codes| codes);
 
-/// `usmmla` multiplies two rows by two columns, eight deep. An odd row is paired with itself.
+/// Loads two pairs of columns, and multiplies each by both pairs of rows.
+macro_rules! columns {
+    ($offset:literal, $a:literal $upper_a:literal $lower_a:literal, $b:literal $upper_b:literal $lower_b:literal) => {
+        concat!(
+            "ldp q",
+            $a,
+            ", q",
+            $b,
+            ", [{columns}, #128 * \\half + ",
+            $offset,
+            "]\n",
+            "usmmla v",
+            $upper_a,
+            ".4s, v0.16b, v",
+            $a,
+            ".16b\n",
+            "usmmla v",
+            $upper_b,
+            ".4s, v0.16b, v",
+            $b,
+            ".16b\n",
+            ".if {R} > 2\n",
+            "usmmla v",
+            $lower_a,
+            ".4s, v1.16b, v",
+            $a,
+            ".16b\n",
+            "usmmla v",
+            $lower_b,
+            ".4s, v1.16b, v",
+            $b,
+            ".16b\n",
+            ".endif",
+        )
+    };
+}
+
+/// `usmmla` multiplies two rows by two columns, eight deep. A single row goes with whatever follows it in its group.
 ///
 /// # Safety
-/// As [`Microkernel::multiply`], on a CPU with the instruction.
+/// As [`Microkernel::multiply`], on a CPU with the instruction and for a depth above 0.
 #[inline(always)]
 unsafe fn mmla<const R: usize>(
-    rows: [*const u8; R],
+    rows: *const u8,
     panel: Panel<()>,
     next: Prefetch,
-    mut sums: [RowSums; R],
-) -> [RowSums; R] {
-    #[inline]
-    #[target_feature(enable = "i8mm")]
-    fn square(mut sum: int32x4_t, a: uint8x16_t, weights: int8x16_t) -> int32x4_t {
-        // SAFETY: the feature has the instruction, which touches only the named registers.
-        unsafe {
-            asm!(
-                "usmmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
-                inout(vreg) sum,
-                in(vreg) a,
-                in(vreg) weights,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        sum
-    }
-    // SAFETY: the panel and every row reach `k + 8`, and the CPU has the instruction.
+    mut sums: [RowSums; 4],
+) -> [RowSums; 4] {
+    let (ahead, pace) = next.every(4);
+    // SAFETY: the caller's contract covers each load, and the instruction.
     unsafe {
         // For each pair of rows and of columns: two sums of the first row, then two of the second.
-        let mut squares = [[vdupq_n_s32(0); LANES / 2]; 2];
-        for k in (0..panel.depth).step_by(8) {
-            next.prefetch::<R>(k / 4);
-            let weights: [int8x16_t; LANES / 2] = read(panel.bytes.as_ptr(), k * LANES);
-            unroll!(pair < R.div_ceil(2) => {
-                let a = vcombine_u8(read(rows[2 * pair], k), read(rows[(2 * pair + 1).min(R - 1)], k));
-                unroll!(i < LANES / 2 => squares[pair][i] = square(squares[pair][i], a, weights[i]));
-            });
-        }
+        let mut squares = [[vdupq_n_s32(0); 4]; 4];
+        accumulate!(squares, rows, panel.bytes.as_ptr(), panel.depth, [
+            "/* hot loop: usmmla tile {R} */",
+            ".arch_extension i8mm",
+            ".irp half, 0, 1",
+            ".if {R} > 2", "ldp q0, q1, [{rows}, #32 * \\half]", ".else", "ldr q0, [{rows}, #32 * \\half]", ".endif",
+            columns!(0, 4 16 24, 5 17 25),
+            columns!(32, 6 18 26, 7 19 27),
+            columns!(64, 4 20 28, 5 21 29),
+            columns!(96, 6 22 30, 7 23 31),
+            ".endr",
+            "add {rows}, {rows}, #64",
+            "add {columns}, {columns}, #256",
+            ".if {R} > 1", "prfm pldl2keep, [{ahead}]", "add {ahead}, {ahead}, {pace}", ".endif",
+            "cmp {rows}, {end}"
+        ],
+            ahead = inout(reg) ahead => _,
+            pace = in(reg) pace,
+        );
+        let squares: [[int64x2_t; 8]; 2] = bytemuck::cast(squares);
         unroll!(r < R => sums[r] = four!(|i| {
-            let left = vreinterpretq_s64_s32(squares[r / 2][2 * i]);
-            let right = vreinterpretq_s64_s32(squares[r / 2][2 * i + 1]);
+            let (left, right) = (squares[r / 2][2 * i], squares[r / 2][2 * i + 1]);
             let own = if r.is_multiple_of(2) { vzip1q_s64(left, right) } else { vzip2q_s64(left, right) };
             vaddq_s32(sums[r][i], vreinterpretq_s32_s64(own))
         }));

@@ -10,16 +10,19 @@ mod tile;
 use std::arch::aarch64::*;
 use std::arch::asm;
 
+use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, Neon, f32x4, f32x8, kernel, u16x8};
 
 use super::Arch;
+use super::packed_rows::PackedRows;
+use crate::simd::{Codes, Floats, Ints, LANES, four};
 
 pub(crate) struct Arm;
 
 impl Arch for Arm {
     type Baseline = Neon;
-    type Scratch = ();
+    type Scratch = PackedRows;
     const REGISTERS: usize = 32;
     const FMA_LANES: usize = 4;
 
@@ -42,6 +45,52 @@ impl Arch for Arm {
         unsafe {
             asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
         }
+    }
+
+    /// A conversion has a quarter of the throughput of these steps, which put each code in the last bits of 2^23.
+    #[inline(always)]
+    fn codes_to_f32<S: Simd>(simd: S, codes: [u8; LANES], signed: bool) -> Floats<S> {
+        const BASE: f32 = (1 << 23) as f32;
+        let offset = if signed { 128 } else { 0 };
+        // SAFETY: the target has NEON.
+        let bits = unsafe {
+            let (codes, zeros, tops) = (
+                veorq_u8(cast(codes), vdupq_n_u8(offset)),
+                vdupq_n_u8(0),
+                vdupq_n_u16((BASE.to_bits() >> 16) as u16),
+            );
+            let [low, high] = [vzip1q_u8(codes, zeros), vzip2q_u8(codes, zeros)]
+                .map(|half| vreinterpretq_u16_u8(half));
+            [
+                vzip1q_u16(low, tops),
+                vzip2q_u16(low, tops),
+                vzip1q_u16(high, tops),
+                vzip2q_u16(high, tops),
+            ]
+        };
+        Floats::load_array(simd, cast(bits)) - (BASE + f32::from(offset))
+    }
+
+    #[inline(always)]
+    fn saturate<S: Simd>(simd: S, values: [Ints<S>; 4], zero: i16, signed: bool) -> Codes<S> {
+        // SAFETY: the target has NEON.
+        let codes: [uint8x16_t; 4] = four!(|i| unsafe {
+            let [a, b, c, d]: [int32x4_t; 4] = cast(values[i].to_array());
+            let low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), vdupq_n_s16(zero));
+            let high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(c), d), vdupq_n_s16(zero));
+            match signed {
+                true => vreinterpretq_u8_s8(vqmovn_high_s16(vqmovn_s16(low), high)),
+                false => vqmovun_high_s16(vqmovun_s16(low), high),
+            }
+        });
+        Codes::load_array(simd, cast(codes))
+    }
+
+    #[inline(always)]
+    fn round_to_i32<S: Simd>(simd: S, x: Floats<S>) -> Ints<S> {
+        let x: [float32x4_t; 4] = cast(x.to_array());
+        // SAFETY: the target has NEON.
+        Ints::load_array(simd, cast(four!(|i| unsafe { vcvtnq_s32_f32(x[i]) })))
     }
 
     #[inline(always)]

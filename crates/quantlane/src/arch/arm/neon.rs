@@ -1,14 +1,13 @@
-//! `NEON`: the portable target, with a tile on `smlal`.
+//! `NEON`: the portable target, with the [pairwise](crate::arch::pairwise) tile.
 
 use std::arch::aarch64::*;
 
-use super::tile::{RowSums, read, tile};
+use super::tile::{RowSums, accumulate};
 use crate::arch::Kernels;
+use crate::arch::pairwise::{Pairwise, Quarter};
 use crate::arch::portable::{AtBaseline, Portable};
 use crate::error::Result;
-use crate::gemm::microkernel::{Microkernel, Panel, Prefetch};
 use crate::gemm::tile::{Packed, Packing};
-use crate::simd::{LANES, unroll};
 
 /// Any 64-bit Arm CPU.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +15,7 @@ pub(crate) struct Neon;
 
 impl Kernels<2> for Neon {
     type Target = AtBaseline<Portable>;
+    const WINOGRAD: bool = true;
 
     fn detect() -> Option<Self> {
         Some(Self)
@@ -26,43 +26,62 @@ impl Kernels<2> for Neon {
     }
 
     fn pack(self, packing: &mut Packing) -> Result<Box<dyn Packed>> {
-        packing.boxed(Mlal(self.target()))
+        packing.boxed(Pairwise(self.target()))
     }
 }
 
-tile!(Mlal(Portable): "neon", mlal, MR 4, KR 1, K_STEP 8, OFFSET 0);
+/// Row `$row`, which is in the register of that number, times the columns in v4 to v7. Each has a register for its
+/// products, and one for its sums.
+macro_rules! row {
+    ($row:literal: $($column:literal $products:literal $sums:literal),+) => {
+        concat!(
+            ".if {R} > ", $row, "\n",
+            $("smull v", $products, ".8h, v", $row, ".8b, v", $column, ".8b\n",)+
+            ".if {SINGLY}\n",
+            $("sadalp v", $sums, ".4s, v", $products, ".8h\n",)+
+            $("smull2 v", $products, ".8h, v", $row, ".16b, v", $column, ".16b\n",)+
+            ".else\n",
+            $("smlal2 v", $products, ".8h, v", $row, ".16b, v", $column, ".16b\n",)+
+            ".endif\n",
+            $("sadalp v", $sums, ".4s, v", $products, ".8h\n",)+
+            ".endif",
+        )
+    };
+}
 
-/// Widens both sides to i16, and multiplies a row of weights by one lane of activations.
-///
-/// # Safety
-/// As [`Microkernel::multiply`].
-#[inline(always)]
-unsafe fn mlal<const R: usize>(
-    rows: [*const u8; R],
-    panel: Panel<()>,
-    next: Prefetch,
-    mut sums: [RowSums; R],
-) -> [RowSums; R] {
-    // SAFETY: the panel and every row reach `k + 8`, and the target has NEON.
-    unsafe {
-        for k in (0..panel.depth).step_by(8) {
-            next.prefetch::<R>(k / 4);
-            let mut a = [vdupq_n_s16(0); R];
-            unroll!(r < R => a[r] = vreinterpretq_s16_u16(vmovl_u8(read(rows[r], k))));
-            macro_rules! lanes {
-                ($($lane:literal)+) => {$(
-                    let weights: int8x16_t = read(panel.bytes.as_ptr(), (k + $lane) * LANES);
-                    let (left, right) = (vmovl_s8(vget_low_s8(weights)), vmovl_high_s8(weights));
-                    unroll!(r < R => sums[r] = [
-                        vmlal_laneq_s16::<$lane>(sums[r][0], vget_low_s16(left), a[r]),
-                        vmlal_high_laneq_s16::<$lane>(sums[r][1], left, a[r]),
-                        vmlal_laneq_s16::<$lane>(sums[r][2], vget_low_s16(right), a[r]),
-                        vmlal_high_laneq_s16::<$lane>(sums[r][3], right, a[r]),
-                    ]);
-                )+};
-            }
-            lanes!(0 1 2 3 4 5 6 7);
+impl Quarter for Portable {
+    #[inline(always)]
+    unsafe fn quarter<const R: usize, const SINGLY: bool>(
+        self,
+        rows: *const u8,
+        columns: *const u8,
+        depth: usize,
+    ) -> [[i32; 4]; R] {
+        // SAFETY: the caller's contract covers each load, and the target has NEON.
+        unsafe {
+            let mut sums: [RowSums; 4] = [[vdupq_n_s32(0); 4]; 4];
+            accumulate!(sums, rows, columns, depth, [
+                "/* hot loop: plain tile {R} {SINGLY} */",
+                "ldp q4, q5, [{columns}]",
+                "ldr q0, [{rows}]",
+                "ldp q6, q7, [{columns}, #32]",
+                ".if {R} > 1", "ldr q1, [{rows}, #16]", ".endif",
+                ".if {R} > 2", "ldp q2, q3, [{rows}, #32]", ".endif",
+                "add {rows}, {rows}, #64",
+                "add {columns}, {columns}, #256",
+                "cmp {rows}, {end}",
+                row!(0: 4 8 16, 5 9 17, 6 10 18, 7 11 19),
+                row!(1: 4 12 20, 5 13 21, 6 14 22, 7 15 23),
+                row!(2: 4 8 24, 5 9 25, 6 10 26, 7 11 27),
+                row!(3: 4 12 28, 5 13 29, 6 14 30, 7 15 31)
+            ],
+                SINGLY = const SINGLY as u8,
+                out("v8") _, out("v9") _, out("v10") _, out("v11") _, out("v12") _, out("v13") _, out("v14") _, out("v15") _,
+            );
+            std::array::from_fn(|r| {
+                let [a, b, c, d] = sums[r];
+                bytemuck::cast(vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d)))
+            })
         }
     }
-    sums
 }

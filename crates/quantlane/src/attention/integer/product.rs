@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::rows::Words;
 use crate::simd::target::Dot;
-use crate::simd::{Ints, LANES, unroll};
+use crate::simd::{Ints, LANES, hot_loop, unroll};
 
 /// The rows of a tile.
 pub(super) const MR: usize = 4;
@@ -59,6 +59,7 @@ impl Product<'_> {
         let mut sums = [[target.splat(0); V]; MR];
         unroll!(r < MR => unroll!(v < V => sums[r][v] = target.unit(start[v])));
         for quad in 0..self.quads {
+            hot_loop!("integer attention");
             // SAFETY: the caller's contract, and any 64 bytes are a unit.
             unsafe {
                 let a = a

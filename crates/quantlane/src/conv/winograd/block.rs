@@ -13,7 +13,7 @@ use crate::conv::job::Job;
 use crate::error::Result;
 use crate::gemm::{self, Columns, OutputBlock, RowQParams, Split};
 use crate::simd::target::Dot;
-use crate::simd::{Ints, LANES, across, each, four, unroll};
+use crate::simd::{Ints, LANES, across, each, four, hot_loop, unroll};
 
 /// The channels that are transformed together: a unit of i16.
 const CHANNELS: usize = 2 * LANES;
@@ -245,6 +245,7 @@ impl<T: Dot<2>> Workspace<'_, T> {
             let mut rows = [std::ptr::null::<i32>(); R];
             unroll!(r < R => rows[r] = self.inputs.add(point * self.point_step + (first + r) * self.tile_step).cast());
             for pair in 0..filters.len() / (V * 2 * LANES) {
+                hot_loop!("winograd {}", R);
                 unroll!(line < V.div_ceil(2) => Native::prefetch_l2(next.wrapping_add(pair * pace + 64 * line)));
                 let weights = weights.add(pair).read_unaligned();
                 unroll!(r < R => {

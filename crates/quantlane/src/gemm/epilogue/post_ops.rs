@@ -10,7 +10,7 @@ use crate::activation::{finite_hard_swish, gelu};
 use crate::arch::{Arch, Native};
 use crate::input::RawQParams;
 use crate::simd::{
-    Byte, Codes, Floats, Ints, LANES, across, four, load, partial, round_to_i32, unroll,
+    Byte, Codes, Floats, Ints, LANES, across, four, hot_loop, load, partial, round_to_i32, unroll,
 };
 
 /// How a block's activations were quantized.
@@ -168,6 +168,7 @@ impl<'a, S: Simd, const V: usize, const FUSION: Fusion> PostOps<'a, S, V, FUSION
                 return unroll!(r < R => unroll!(v < V => self.put_unit(sums[r][v].bitcast(), at[r][0], v)));
             }
             let input_scales: [f32; R] = self.row_qparams.scales(first);
+            hot_loop!("epilogue {} {} {}", FUSION, R, V);
             let mut x = [self.scales; R];
             tile!(r, v =>
                 x[r][v] = sums[r][v].to_float(),

@@ -139,6 +139,7 @@ fn quantizing_holds_no_copy_of_the_floats() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "WASI has no temporary folder")]
 fn saving_and_loading_hold_no_copy_of_the_file() {
     let (mut file, table) = (ModelFile::new(), vec![0.5; 1 << 20]);
     file.insert_tensor("table", &table[..].into()).unwrap();
