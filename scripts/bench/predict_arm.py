@@ -19,7 +19,7 @@ CORES = ["neoverse-n1", "neoverse-n2", "neoverse-v1", "cortex-a55"]
 WITH_I8MM = ["neoverse-n2", "neoverse-v1"]
 ITERATIONS = 200
 
-# The instruction that a loop's multiplies are counted by, and all that it takes to do them.
+# A pattern for the instruction that counts a loop's multiplies, and all that it takes to do them.
 MULTIPLIES = {
     "sdot": ["sdot v{sum}.4s, v0.16b, v1.16b"],
     "usdot": ["usdot v{sum}.4s, v0.16b, v1.16b"],
@@ -29,7 +29,7 @@ MULTIPLIES = {
         "smlal2 v{product}.8h, v0.16b, v1.16b",
         "sadalp v{sum}.4s, v{product}.8h",
     ],
-    "smull2": ["smull v{product}.4s, v0.4h, v1.4h", "smull2 v{sum}.4s, v0.8h, v1.8h"],
+    "smlal2?": ["smlal v{sum}.4s, v0.4h, v1.4h"],
 }
 
 
@@ -50,7 +50,7 @@ LOOPS = [
     Loop("sdot tile", "sdot tile 4", "sdot"),
     Loop("usmmla tile", "usmmla tile 4", "usmmla"),
     Loop("plain tile", "plain tile 4 0", "smlal2"),
-    Loop("winograd tile", "winograd 4", "smull2"),
+    Loop("winograd tile", "winograd 4", "smlal2?"),
     Loop("sdot row", "sdot tile 1", "sdot"),
     Loop("usmmla row", "usmmla tile 1", "usmmla"),
     Loop("depthwise 3x3", "depthwise 3x3", "dot"),
@@ -72,7 +72,6 @@ def marked_blocks(assembly: str) -> Iterator[tuple[str, list[str]]]:
     markers: list[str] = []
     block: list[str] = []
     for line in assembly.splitlines():
-        markers += re.findall(r"hot loop: (.*?) *(?:\*/|$)", line)
         text = re.split(r"//|/\*", line)[0].strip()
         is_label = text.endswith(":")
         if text and not is_label and not text.startswith("."):
@@ -80,6 +79,8 @@ def marked_blocks(assembly: str) -> Iterator[tuple[str, list[str]]]:
         if (is_label and block) or re.match(r"(b|b\.\w+|br|cbn?z|tbn?z|ret)\b", text):
             yield from ((marker, block) for marker in markers)
             markers, block = [], []
+        # On a label's line, a marker belongs to the block that starts there.
+        markers += re.findall(r"hot loop: (.*?) *(?:\*/|$)", line)
 
 
 @cache
@@ -103,7 +104,7 @@ def least_cycles(mca: str, core: str, instruction: str) -> float:
 
 
 def count(block: list[str], instruction: str | None) -> int:
-    return sum(line.split()[0] == instruction for line in block)
+    return sum(bool(re.fullmatch(instruction or "", line.split()[0])) for line in block)
 
 
 def main() -> None:

@@ -27,6 +27,12 @@ pub(crate) trait Arch: Sized {
 
     fn baseline() -> Self::Baseline;
 
+    /// Adds to each lane the products of its two i16, wrapping.
+    #[inline(always)]
+    fn add_pairs<S: Simd>(sums: Ints<S>, a: i16x32<S>, b: i16x32<S>) -> Ints<S> {
+        sums + a.pairwise_dot_product(b)
+    }
+
     /// Hints that a line will be wanted in the L1 cache. Its address need not exist.
     #[inline(always)]
     fn prefetch_l1(_address: *const u8) {}

@@ -2,8 +2,8 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
+use fearless_simd::i8x32;
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x32, i16x32};
 
 use super::widening::Widening;
 use super::{Arch, Baseline, Kernels, Level, Native};
@@ -65,9 +65,7 @@ impl<E: Extension> Target for AtBaseline<E> {
 impl<E: Extension> Dot<2> for AtBaseline<E> {
     #[inline(always)]
     fn add(self, sums: Self::Unit, activations: Self::Unit, weights: Self::Unit) -> Self::Unit {
-        let (a, w): (i16x32<Baseline>, i16x32<Baseline>) =
-            (activations.bitcast(), weights.bitcast());
-        sums + a.pairwise_dot_product(w)
+        Native::add_pairs(sums, activations.bitcast(), weights.bitcast())
     }
 }
 

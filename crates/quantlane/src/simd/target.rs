@@ -8,7 +8,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use fearless_simd::i16x32;
 use fearless_simd::prelude::*;
 
-use super::{Ints, Level};
+use super::{Ints, Level, unroll};
 
 /// A vector level together with some dot-product instructions. Holding one proves that the CPU
 /// has both.
@@ -63,5 +63,22 @@ pub(crate) trait Dot<const KR: usize>: Target {
     /// What must be subtracted from each code first, modulo 256: 128 where codes are read as signed.
     const OFFSET: u8 = 0;
 
+    /// Whether [`slide`](Self::slide) pays, as it does with more multipliers than load ports.
+    const SLIDES: bool = false;
+
     fn add(self, sums: Self::Unit, activations: Self::Unit, weights: Self::Unit) -> Self::Unit;
+
+    /// Adds to sum `r` the products of the three `activations` from `r` on, and loads each only once.
+    #[inline(always)]
+    fn slide(
+        self,
+        mut sums: [Self::Unit; 4],
+        activations: &[[u8; 64]; 6],
+        weights: &[[u8; 64]; 3],
+    ) -> [Self::Unit; 4] {
+        let unit =
+            |bytes: [u8; 64]| self.unit(Ints::load_array(self.simd(), bytemuck::cast(bytes)));
+        unroll!(r < 4 => unroll!(tap < 3 => sums[r] = self.add(sums[r], unit(activations[r + tap]), unit(weights[tap]))));
+        sums
+    }
 }

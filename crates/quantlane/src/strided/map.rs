@@ -81,8 +81,8 @@ impl Io<'_, '_> {
     }
 }
 
-/// Applies a kernel to `len` consecutive elements from each address.
-type Run<'a> = &'a (dyn Fn(Addresses, usize) + Sync);
+/// Applies a kernel to `len` consecutive elements from each address, and again for each further row.
+type Run<'a> = &'a (dyn Fn(Addresses, usize, &Axis) + Sync);
 
 /// # Safety
 /// The first operand must have a sink's guarantees. Each other one must have a source's, or be the
@@ -94,17 +94,28 @@ unsafe fn apply<K: Elementwise>(cx: &Context, kernel: K, operands: &[Operand]) {
     let level = cx.level();
     // SAFETY: `walk` passes runs that lie in the operands or in stages, whose element sizes are the
     // kernel's. An input's run is the output's or is apart from it.
-    let run = |at, len| unsafe { run_on(level, kernel, at, len) };
+    let run = |at, len, rows: &Axis| unsafe { run_on(level, kernel, at, len, rows) };
     // SAFETY: the caller's contract is `walk`'s.
     unsafe { walk(cx, operands, &run) }
 }
 
+/// The loop over rows is in here, since a call and the kernel's constants cost as much as a short row.
+///
 /// # Safety
-/// As [`run`].
+/// As [`run`], for each row.
 #[inline(never)]
-pub(super) unsafe fn run_on<K: Elementwise>(level: Level, kernel: K, at: Addresses, len: usize) {
-    // SAFETY: the caller's contract.
-    dispatch!(level, simd => unsafe { run((level, simd), kernel, at, len) });
+pub(super) unsafe fn run_on<K: Elementwise>(
+    level: Level,
+    kernel: K,
+    at: Addresses,
+    len: usize,
+    rows: &Axis,
+) {
+    let rows = *rows;
+    dispatch!(level, simd => for row in 0..rows.len {
+        // SAFETY: the caller's contract.
+        unsafe { run((level, simd), kernel, rows.advance(at, row), len) }
+    });
 }
 
 /// # Safety
@@ -192,7 +203,7 @@ unsafe fn walk(cx: &Context, operands: &[Operand], run: Run) {
                 .get(i)
                 .map_or(Address::NULL, |operand: &Operand| operand.origin())
         };
-        return run(std::array::from_fn(origin), len);
+        return run(std::array::from_fn(origin), len, &Axis::ONCE);
     }
     for input in &operands[1..] {
         let mut lens = input.layout.shape.iter().rev().zip(out.shape.iter().rev());
@@ -230,7 +241,8 @@ unsafe fn walk(cx: &Context, operands: &[Operand], run: Run) {
 
 fn run_tile(axes: &[Axis], first: usize, at: Addresses, run: Run) {
     let len = axes[first..].iter().map(|axis| axis.len).product();
-    for_each_position(&axes[..first], at, &mut |at| run(at, len));
+    let (rows, outer) = axes[..first].split_last().unwrap_or((&Axis::ONCE, &[]));
+    for_each_position(outer, at, &mut |at| run(at, len, rows));
 }
 
 /// # Safety

@@ -59,8 +59,9 @@ impl Runs {
     #[inline]
     pub(crate) fn map<K: Elementwise<B = ()>>(self, level: Level, kernel: K) -> Filled {
         assert!([size_of::<K::A>(), size_of::<K::Out>()] == [self.dtype.size(); 2]);
+        let at = [self.to, self.from, Address::NULL];
         // SAFETY: both runs have `len` such elements, and are apart.
-        unsafe { run_on(level, kernel, [self.to, self.from, Address::NULL], self.len) };
+        unsafe { run_on(level, kernel, at, self.len, &Axis::ONCE) };
         Filled(())
     }
 }

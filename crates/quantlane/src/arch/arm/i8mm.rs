@@ -16,37 +16,16 @@ target! {
 tile!(Mmla(I8mm): "neon usmmla", mmla, KR 8, OFFSET 0, 8 => 8, |codes| codes);
 
 /// Loads two pairs of columns, and multiplies each by both pairs of rows.
+#[rustfmt::skip]
 macro_rules! columns {
     ($offset:literal, $a:literal $upper_a:literal $lower_a:literal, $b:literal $upper_b:literal $lower_b:literal) => {
         concat!(
-            "ldp q",
-            $a,
-            ", q",
-            $b,
-            ", [{columns}, #128 * \\half + ",
-            $offset,
-            "]\n",
-            "usmmla v",
-            $upper_a,
-            ".4s, v0.16b, v",
-            $a,
-            ".16b\n",
-            "usmmla v",
-            $upper_b,
-            ".4s, v0.16b, v",
-            $b,
-            ".16b\n",
+            "ldp q", $a, ", q", $b, ", [{columns}, #128 * \\half + ", $offset, "]\n",
+            "usmmla v", $upper_a, ".4s, v0.16b, v", $a, ".16b\n",
+            "usmmla v", $upper_b, ".4s, v0.16b, v", $b, ".16b\n",
             ".if {R} > 2\n",
-            "usmmla v",
-            $lower_a,
-            ".4s, v1.16b, v",
-            $a,
-            ".16b\n",
-            "usmmla v",
-            $lower_b,
-            ".4s, v1.16b, v",
-            $b,
-            ".16b\n",
+            "usmmla v", $lower_a, ".4s, v1.16b, v", $a, ".16b\n",
+            "usmmla v", $lower_b, ".4s, v1.16b, v", $b, ".16b\n",
             ".endif",
         )
     };

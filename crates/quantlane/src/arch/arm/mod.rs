@@ -12,11 +12,11 @@ use std::arch::asm;
 
 use bytemuck::cast;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, Neon, f32x4, f32x8, kernel, u16x8};
+use fearless_simd::{Level, Neon, f32x4, f32x8, i16x32, kernel, u16x8};
 
 use super::Arch;
 use super::packed_rows::PackedRows;
-use crate::simd::{Codes, Floats, Ints, LANES, four};
+use crate::simd::{Codes, Floats, Ints, LANES, four, unroll};
 
 pub(crate) struct Arm;
 
@@ -29,6 +29,25 @@ impl Arch for Arm {
     #[inline(always)]
     fn baseline() -> Neon {
         Level::baseline().as_neon().expect("the target has NEON")
+    }
+
+    /// NEON has no such instruction. With a pair's halves apart it takes two `smlal`, and a tile parts each operand once.
+    #[inline(always)]
+    fn add_pairs<S: Simd>(sums: Ints<S>, a: i16x32<S>, b: i16x32<S>) -> Ints<S> {
+        let [a, b]: [[[int16x8_t; 2]; 2]; 2] = cast([a.to_array(), b.to_array()]);
+        let mut all: [[int32x4_t; 2]; 2] = cast(sums.to_array());
+        // SAFETY: the target has NEON.
+        unroll!(half < 2 => unsafe {
+            let ([a0, a1], [b0, b1], [low, high]) = (a[half], b[half], all[half]);
+            let (a_even, b_even) = (vuzp1q_s16(a0, a1), vuzp1q_s16(b0, b1));
+            let (a_odd, b_odd) = (vuzp2q_s16(a0, a1), vuzp2q_s16(b0, b1));
+            let low = vmlal_s16(low, vget_low_s16(a_even), vget_low_s16(b_even));
+            all[half] = [
+                vmlal_s16(low, vget_low_s16(a_odd), vget_low_s16(b_odd)),
+                vmlal_high_s16(vmlal_high_s16(high, a_even, b_even), a_odd, b_odd),
+            ];
+        });
+        Ints::load_array(sums.simd, cast(all))
     }
 
     #[inline(always)]

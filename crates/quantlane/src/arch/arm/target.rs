@@ -50,6 +50,45 @@ macro_rules! target {
 
         impl $crate::simd::target::Dot<4> for AtBaseline<$name> {
             const OFFSET: u8 = $offset;
+            const SLIDES: bool = true;
+
+            /// In assembly, by halves of a unit: the compiler loads whole ones early, and spills.
+            #[inline(always)]
+            fn slide(self, sums: [Self::Unit; 4], activations: &[[u8; 64]; 6], weights: &[[u8; 64]; 3]) -> [Self::Unit; 4] {
+                use $crate::arch::arm::target::{dots, registers, unit};
+                let mut sums = four!(|r| registers(sums[r]));
+                // SAFETY: `detect` found the feature, and the loads are of the operands' own bytes.
+                unroll!(half < 2 => unsafe {
+                    asm!(
+                        concat!(".arch_extension ", $feature),
+                        "ldp q0, q1, [{weights}]",
+                        "ldp q6, q7, [{codes}]",
+                        "ldp q2, q3, [{weights}, #64]",
+                        "ldp q8, q9, [{codes}, #64]",
+                        "ldp q4, q5, [{weights}, #128]",
+                        dots!($instruction, 6 7: a b 0 1),
+                        "ldp q6, q7, [{codes}, #128]",
+                        dots!($instruction, 8 9: c d 0 1, a b 2 3),
+                        "ldp q8, q9, [{codes}, #192]",
+                        dots!($instruction, 6 7: e f 0 1, c d 2 3, a b 4 5),
+                        "ldp q6, q7, [{codes}, #256]",
+                        dots!($instruction, 8 9: g h 0 1, e f 2 3, c d 4 5),
+                        "ldp q8, q9, [{codes}, #320]",
+                        dots!($instruction, 6 7: g h 2 3, e f 4 5),
+                        dots!($instruction, 8 9: g h 4 5),
+                        codes = in(reg) activations.as_flattened()[32 * half..].as_ptr(),
+                        weights = in(reg) weights.as_flattened()[32 * half..].as_ptr(),
+                        a = inout(vreg) sums[0][2 * half], b = inout(vreg) sums[0][2 * half + 1],
+                        c = inout(vreg) sums[1][2 * half], d = inout(vreg) sums[1][2 * half + 1],
+                        e = inout(vreg) sums[2][2 * half], f = inout(vreg) sums[2][2 * half + 1],
+                        g = inout(vreg) sums[3][2 * half], h = inout(vreg) sums[3][2 * half + 1],
+                        out("v0") _, out("v1") _, out("v2") _, out("v3") _, out("v4") _,
+                        out("v5") _, out("v6") _, out("v7") _, out("v8") _, out("v9") _,
+                        options(readonly, nostack, preserves_flags),
+                    );
+                });
+                four!(|r| unit(sums[r]))
+            }
 
             #[inline(always)]
             fn add(self, sums: Self::Unit, a: Self::Unit, weights: Self::Unit) -> Self::Unit {
@@ -77,6 +116,18 @@ macro_rules! target {
     };
 }
 pub(super) use target;
+
+/// The codes in two registers, times each pair of registers of weights, into the pair of sums before it.
+#[rustfmt::skip]
+macro_rules! dots {
+    ($dot:literal, $x:literal $y:literal: $($a:ident $b:ident $u:literal $v:literal),+) => {
+        concat!($(
+            $dot, " {", stringify!($a), ":v}.4s, v", $x, ".16b, v", $u, ".16b\n",
+            $dot, " {", stringify!($b), ":v}.4s, v", $y, ".16b, v", $v, ".16b\n",
+        )+)
+    };
+}
+pub(super) use dots;
 
 /// A unit's registers.
 #[inline(always)]

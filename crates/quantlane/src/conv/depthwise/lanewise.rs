@@ -1,9 +1,9 @@
 //! The depthwise microkernel.
 
-use crate::arch::{Arch, Kernels, Native};
+use crate::arch::Kernels;
 use crate::gemm::microkernel::{Microkernel, Panel, Prefetch, Sums, from_units, to_units};
 use crate::simd::target::Dot;
-use crate::simd::{LANES, hot_loop, unroll};
+use crate::simd::{LANES, four, hot_loop, unroll};
 
 /// Multiplies lane by lane, where a matrix product broadcasts. A row has a unit for each of the
 /// panel's.
@@ -11,9 +11,6 @@ use crate::simd::{LANES, hot_loop, unroll};
 pub(super) struct Lanewise<T, const KR: usize>(pub(super) T);
 
 impl<T, const KR: usize> Lanewise<T, KR> {
-    /// Whether neighbouring windows share their loads. NEON has more multipliers than load ports, and the registers.
-    const SLIDES: bool = KR == 4 && Native::REGISTERS >= 32;
-
     /// On the deepest dot product that `kernels` have.
     pub(super) fn of(kernels: impl Kernels<KR, Target = T>) -> Self {
         Self(kernels.target())
@@ -23,7 +20,7 @@ impl<T, const KR: usize> Lanewise<T, KR> {
 impl<T: Dot<KR>, const KR: usize> Microkernel for Lanewise<T, KR> {
     type Target = T;
     type Metadata = ();
-    const MR: usize = if T::REGISTER_UNITS >= 32 || Self::SLIDES {
+    const MR: usize = if T::REGISTER_UNITS >= 32 || T::SLIDES {
         4
     } else {
         2
@@ -47,18 +44,12 @@ impl<T: Dot<KR>, const KR: usize> Microkernel for Lanewise<T, KR> {
         let (target, weights) = (self.0, panel.bytes.as_ptr().cast::<[T::Unit; V]>());
         let mut sums = to_units(target, sums);
         let is_next = |r: usize| rows[r] == rows[0].wrapping_add(r * size_of::<[T::Unit; V]>());
-        if const { Self::SLIDES && R == 4 } && panel.depth == 3 * 4 && (1..R).all(is_next) {
+        if const { T::SLIDES && R == 4 && V == 1 } && panel.depth == 3 * 4 && (1..R).all(is_next) {
+            // SAFETY: the panel has three steps, and so has each row, a step after the last.
+            let (codes, weights) = unsafe { (&*rows[0].cast(), &*weights.cast()) };
+            let slid = target.slide(four!(|r| sums[r.min(R - 1)][0]), codes, weights);
             hot_loop!("depthwise 3x3");
-            // SAFETY: the panel has three steps, and the rows' are these columns.
-            unsafe {
-                unroll!(column < R + 2 => {
-                    let codes = rows[0].cast::<[T::Unit; V]>().add(column).read_unaligned();
-                    unroll!(r < R => if (r..r + 3).contains(&column) {
-                        let weights = weights.add(column - r).read_unaligned();
-                        unroll!(v < V => sums[r][v] = target.add(sums[r][v], codes[v], weights[v]));
-                    });
-                });
-            }
+            unroll!(r < R => sums[r][0] = slid[r.min(3)]);
             return from_units(target, sums);
         }
         for step in 0..panel.depth / 4 {

@@ -168,7 +168,6 @@ impl<'a, S: Simd, const V: usize, const FUSION: Fusion> PostOps<'a, S, V, FUSION
                 return unroll!(r < R => unroll!(v < V => self.put_unit(sums[r][v].bitcast(), at[r][0], v)));
             }
             let input_scales: [f32; R] = self.row_qparams.scales(first);
-            hot_loop!("epilogue {} {} {}", FUSION, R, V);
             let mut x = [self.scales; R];
             tile!(r, v =>
                 x[r][v] = sums[r][v].to_float(),
@@ -191,6 +190,7 @@ impl<'a, S: Simd, const V: usize, const FUSION: Fusion> PostOps<'a, S, V, FUSION
                     ..
                 }) = self.requantizer
             {
+                hot_loop!("epilogue {} {} {}", FUSION, R, V);
                 unroll!(r < R => x[r] = divisor.divide(x[r]));
                 tile!(r, v => sums[r][v] = round_to_i32(simd, x[r][v]));
                 self.put_codes(sums, zero, clamp, at);
