@@ -11,7 +11,7 @@ use super::gaussian;
 use crate::refusals::{cx, refused};
 use crate::support::contexts;
 
-/// More elements than any machine has room for.
+/// More elements than any 64-bit machine has room for.
 const VAST: usize = isize::MAX as usize / 64;
 
 /// One element, broadcast.
@@ -128,6 +128,7 @@ fn pools_that_do_not_fit() {
 }
 
 #[test]
+#[cfg_attr(target_pointer_width = "32", ignore = "VAST is not vast")]
 fn absurd_broadcasts() {
     let (plain, longest) = (Conv2dOptions::new(), isize::MAX as usize);
     for cx in contexts() {
@@ -183,6 +184,7 @@ fn absurd_broadcasts() {
 }
 
 #[test]
+#[cfg_attr(target_pointer_width = "32", ignore = "VAST is not vast")]
 fn absurd_windows() {
     let plain = Conv2dOptions::new();
     // Depthwise, a product, and Winograd's.
@@ -212,6 +214,20 @@ fn absurd_windows() {
         let window = Pool2dOptions::new([VAST; 2]).with_padding([VAST - 1; 4]);
         let pooled = max_pool2d(&cx, &codes(&[1, channels, 3, 3]), window).unwrap();
         assert_eq!(pooled.into_codes().into_vec(), vec![1; 4 * channels]);
+    }
+}
+
+/// Their elements can be counted, and their bytes cannot.
+#[test]
+fn outputs_past_the_address_space() {
+    let many = isize::MAX as usize / 4;
+    for cx in contexts() {
+        let linear = QLinear::new(&cx, &gaussian(&[2, 2])).unwrap();
+        refused(linear.forward(&cx, &all(&1.0, &[many, 2])), Allocation, "");
+        let conv = QConv2d::new(&cx, &gaussian(&[2, 1, 1, 1]), Conv2dOptions::new()).unwrap();
+        for shape in [[many, 1, 1, 1], [1, 1, many, 1], [1, 1, 1, many]] {
+            refused(conv.forward(&cx, &codes(&shape)), Allocation, "");
+        }
     }
 }
 
