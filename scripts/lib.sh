@@ -14,6 +14,11 @@ die() {
     exit 1
 }
 
+# Prints the absolute path of cargo's build folder, which it makes.
+target_dir() {
+    mkdir -p "${CARGO_TARGET_DIR:-target}" && (cd "${CARGO_TARGET_DIR:-target}" && pwd)
+}
+
 # Installs those of the given Debian packages that are missing.
 need_packages() {
     command -v dpkg >/dev/null || {
@@ -159,7 +164,7 @@ need_wasi() {
 need_minilm() {
     need_node
     need_python minilm huggingface_hub numpy safetensors tokenizers
-    MINILM=$(realpath -m "${CARGO_TARGET_DIR:-target}/minilm")
+    MINILM=$(target_dir)/minilm
     rm -rf "$MINILM"
     mkdir -p "$MINILM"
     "$TOOLS/minilm/bin/python" scripts/bench/prepare_minilm.py "$MINILM"

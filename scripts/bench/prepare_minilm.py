@@ -37,10 +37,11 @@ def main(folder: Path) -> None:
     save_file(weights, folder / "f32.safetensors")
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(128)
+    tokenizer.padding = tokenizer.truncation = None
+    compiled = tokenizer.compile()
     for name, text in [("sentence", SENTENCE), ("128", PROSE.read_text())]:
-        np.array(tokenizer.encode(text).ids, "<u4").tofile(folder / f"{name}.u32")
+        *ids, separator = compiled.encode(text).ids
+        np.array([*ids[:127], separator], "<u4").tofile(folder / f"{name}.u32")
 
 
 if __name__ == "__main__":
