@@ -3,6 +3,7 @@
 //! It shows itself to visitors and mappers as one u8 tensor, which holds a model file of that layer.
 //! The tensor is lazy, so only a visitor that reads it pays for the unpacking.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use burn::module::{
@@ -28,12 +29,19 @@ pub(crate) struct Recorded<L> {
     pub(crate) id: ParamId,
     /// Why the last record did not load. With `allow_partial` Burn does not say, so the layer must.
     pub(crate) fault: Option<Error>,
+    /// Whether it came from a record of 0.1.1, whose last byte is 0. Later ones end in 1.
+    pub(crate) is_old: bool,
 }
 
 impl<L: Storable> From<L> for Recorded<L> {
     fn from(layer: L) -> Self {
         let (id, fault) = (ParamId::new(), None);
-        Self { layer, id, fault }
+        Self {
+            layer,
+            id,
+            fault,
+            is_old: false,
+        }
     }
 }
 
@@ -57,12 +65,13 @@ impl<L: Storable> Holder for Recorded<L> {
 impl<L: Storable> Recorded<L> {
     fn param(&self) -> Param<Tensor<1, Int>> {
         let (layer, len) = (self.get().cloned(), self.layer.tensor_bytes() + SPARE);
+        let mark = u8::from(!self.is_old);
         let init = move |device: &Device, _| {
             // Zeros are a record that is refused in its turn.
             let bytes = layer.map_or_else(
                 |_| vec![0; len],
                 |layer| {
-                    encode(&layer, len)
+                    encode(&layer, len, mark)
                         .unwrap_or_else(|cause| panic!("cannot record a Quantlane layer: {cause}"))
                 },
             );
@@ -88,14 +97,15 @@ fn refuse(mapper: &mut impl ModuleMapper, cause: &Error) {
     mapper.exit_module(&why, "Struct:Quantized");
 }
 
-/// `len` bytes: the length of the file, the file, and zeros.
-fn encode(layer: &impl Storable, len: usize) -> Result<Vec<u8>> {
+/// `len` bytes: the length of the file, the file, zeros, and `mark`.
+fn encode(layer: &impl Storable, len: usize, mark: u8) -> Result<Vec<u8>> {
     let mut file = ModelFile::new();
     layer.insert_into(&mut file, ENTRY)?;
     let file = file.to_bytes()?;
     let mut bytes = [&(file.len() as u64).to_le_bytes()[..], &file].concat();
-    assert!(bytes.len() <= len, "one layer's header fits in SPARE");
-    bytes.resize(len, 0);
+    assert!(bytes.len() < len, "one layer's header fits in SPARE");
+    bytes.resize(len - 1, 0);
+    bytes.push(mark);
     Ok(bytes)
 }
 
@@ -119,15 +129,16 @@ impl<L: Storable> Module for Recorded<L> {
             return Self { id, ..self };
         }
         let data = param.val().into_data();
-        let decoded = match data.dtype() {
-            DType::U8 => decode(&self.layer, data.as_bytes()),
-            _ => decode(
-                &self.layer,
-                &Vec::from_iter(data.iter::<f64>().map(|byte| byte as u8)),
-            ),
+        let bytes = match data.dtype() {
+            DType::U8 => Cow::from(data.as_bytes()),
+            _ => data.iter::<f64>().map(|byte| byte as u8).collect(),
         };
-        match decoded {
-            Ok(layer) => Self { id, ..layer.into() },
+        match decode(&self.layer, &bytes) {
+            Ok(layer) => Self {
+                id,
+                is_old: bytes.last() == Some(&0),
+                ..layer.into()
+            },
             Err(cause) => {
                 refuse(mapper, &cause);
                 let why = format_args!("the layer's record was not loaded: {cause}");

@@ -7,9 +7,10 @@ use burn::module::{Content, Devices, Module, ModuleMapper, ModuleVisitor, Param,
 use burn::tensor::{Device, Tensor};
 use quantlane::Error;
 use quantlane::{ErrorKind, Result};
-use quantlane_model::{Layer, Snapshot, Spec, State};
+use quantlane_model::{Kind, Layer, Snapshot, Spec, State};
 
 use super::builtin::{Builtin, each};
+use super::migration;
 use super::walk::{MARK, offer};
 use crate::backend::Burn;
 use crate::layers::record::Recorded;
@@ -22,6 +23,8 @@ pub(super) struct Handle {
     pub(super) layer: Arc<Layer<Builtin>>,
     /// That of the kernel, in a record.
     id: ParamId,
+    /// See [`Recorded::is_old`].
+    is_old: bool,
 }
 
 impl Handle {
@@ -33,6 +36,7 @@ impl Handle {
         Self {
             layer: Layer::new(spec, state),
             id: ParamId::new(),
+            is_old: false,
         }
     }
 
@@ -115,6 +119,7 @@ impl Handle {
             layer,
             id: self.id,
             fault: state.fault.clone(),
+            is_old: self.is_old,
         })
     }
 }
@@ -132,7 +137,7 @@ impl Clone for Handle {
     fn clone(&self) -> Self {
         Self {
             layer: self.layer.fork(),
-            id: self.id,
+            ..*self
         }
     }
 }
@@ -176,16 +181,25 @@ impl Module for Handle {
             mapper.exit_module(MARK, MARK);
             return self;
         }
+        if matches!(self.layer.spec().kind, Kind::Attention) {
+            migration::meet_attention(mapper, &self.layer);
+        }
         let Some(kernel) = self.recorded(&self.layer.state()) else {
             return self.change(|float| each!(map float, module => Module::map(module, mapper)));
         };
         mapper.enter_module(FIELD[0], FIELD[1]);
-        let Recorded { layer, id, fault } = kernel.map(mapper);
+        let Recorded {
+            layer,
+            id,
+            fault,
+            is_old,
+        } = kernel.map(mapper);
+        migration::meet_kernel(mapper, is_old);
         mapper.exit_module(FIELD[0], FIELD[1]);
         let mut state = State::quantized(layer.kernel, layer.dtype);
         state.fault = fault;
         self.layer.set_state(state);
-        Self { id, ..self }
+        Self { id, is_old, ..self }
     }
 
     fn collect_devices(&self, devices: Devices) -> Devices {

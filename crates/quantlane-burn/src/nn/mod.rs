@@ -36,6 +36,7 @@ mod images;
 mod layer_norm;
 mod linear;
 mod loose;
+mod migration;
 pub(crate) mod output;
 pub(crate) mod quantizer;
 mod rms_norm;

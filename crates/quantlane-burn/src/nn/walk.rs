@@ -41,6 +41,7 @@ pub(super) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub(super) fn new(names: &'a Names) -> Self {
+        super::migration::forget();
         Self {
             path: Path::default(),
             names,

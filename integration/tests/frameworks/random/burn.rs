@@ -274,5 +274,8 @@ fn a_record_of_release_6d1ddeb_keeps_its_bits() {
     let bytes = std::fs::read(released::path("6d1ddeb.bpk")).unwrap();
     let record = ModuleRecord::from_bytes(Bytes::from_bytes_vec(bytes)).unwrap();
     let (other, _) = released::quantized(&blank(&released::plan()));
-    released::assert_released_bits(&other.try_load_record(record).unwrap());
+    let loaded = other.try_load_record(record).unwrap();
+    released::assert_released_bits(&loaded);
+    let (other, _) = released::quantized(&blank(&released::plan()));
+    released::assert_released_bits(&other.try_load_record(loaded.into_record()).unwrap());
 }
