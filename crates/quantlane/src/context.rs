@@ -1,7 +1,7 @@
 //! Where an operation runs.
 
-use std::fmt;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::{fmt, slice};
 
 use crate::arch::{AnyKernels, Level};
 use crate::error::Result;
@@ -124,6 +124,7 @@ impl Context<'_> {
 
     /// Calls `f` on each numbered chunk of `len` values, on up to `workers` threads. Gives one of
     /// its errors.
+    #[allow(unsafe_code)]
     pub(crate) fn try_share_chunks<T: Send>(
         &self,
         workers: usize,
@@ -131,20 +132,20 @@ impl Context<'_> {
         len: usize,
         f: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let count = values.len().div_ceil(len);
-        let chunks = Mutex::new(values.chunks_mut(len).enumerate());
-        self.try_share(workers, count, &|tasks| {
-            // Threads take from both ends, so that two of them each keep to one half.
-            let from_front = tasks.is_callers();
-            let next = |_| {
-                let mut chunks = chunks.lock().expect("taking a chunk cannot panic");
-                if from_front {
-                    chunks.next()
-                } else {
-                    chunks.next_back()
-                }
-            };
-            (tasks.filter_map(next)).try_for_each(|(index, chunk)| f(index, chunk))
+        /// The first value, which each thread reaches its own chunks from.
+        struct Start<T>(*mut T);
+        // SAFETY: threads share no chunk, so this only sends them values.
+        unsafe impl<T: Send> Sync for Start<T> {}
+
+        let (start, total) = (&Start(values.as_mut_ptr()), values.len());
+        self.try_share(workers, total.div_ceil(len), &|mut tasks| {
+            tasks.try_for_each(|index| {
+                let (first, Start(start)) = (index * len, start);
+                // SAFETY: this is a chunk of `values`, and `share` gives its number out once.
+                let chunk =
+                    unsafe { slice::from_raw_parts_mut(start.add(first), len.min(total - first)) };
+                f(index, chunk)
+            })
         })
     }
 }

@@ -57,11 +57,6 @@ impl Tasks<'_> {
             left: 0..count,
         }
     }
-
-    /// Whether these are the calling thread's. Ask before drawing any.
-    pub(crate) fn is_callers(&self) -> bool {
-        self.left.start == 0
-    }
 }
 
 impl Iterator for Tasks<'_> {
