@@ -4,6 +4,7 @@ mod burn_operations;
 mod fusions;
 mod random;
 mod refusals;
+mod released;
 mod stand_in;
 mod steps;
 

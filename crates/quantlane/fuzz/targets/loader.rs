@@ -5,8 +5,8 @@
 use std::sync::LazyLock;
 
 use quantlane::{
-    Activation, Context, Conv1dOptions, ErrorKind, LayerNorm, LayerOptions, ModelFile, QConv1d,
-    QLinear, QWeights, Result, RmsNorm, View, WeightMethod,
+    Activation, Context, Conv1dOptions, ConvTransposeOptions, ErrorKind, LayerNorm, LayerOptions,
+    ModelFile, QConv1d, QConvTranspose, QLinear, QWeights, Result, RmsNorm, View, WeightMethod,
 };
 
 /// The format's first entries, without a checksum and with one.
@@ -38,6 +38,12 @@ fn later_entries() -> Result<ModelFile> {
     }
     let filters = QWeights::new(vec![1, 2, 3, 4, 5, 6], &[1, 2, 3], &[1.0], None)?;
     file.insert_conv1d("conv", &QConv1d::new(&cx, &filters, Conv1dOptions::new())?)?;
+    let up = QConvTranspose::new(
+        &cx,
+        &filters,
+        ConvTransposeOptions::new().with_stride([1, 2]),
+    )?;
+    file.insert_conv_transpose("up", &up)?;
     file.insert_layer_norm("norm", &LayerNorm::new(&cx, &vector, None, 1e-5)?)?;
     file.insert_rms_norm("rms", &RmsNorm::new(&cx, &vector, 1e-5)?)?;
     Ok(file)
@@ -90,6 +96,7 @@ fn check(bytes: &[u8]) {
         let errors = [
             file.linear(&cx, name).err(),
             file.conv2d(&cx, name).err(),
+            file.conv_transpose(&cx, name).err(),
             file.params(name).err(),
             file.tensor(name).err(),
             file.text(name).err(),
