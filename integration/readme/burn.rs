@@ -1,28 +1,17 @@
-use burn::module::Module;
-use burn::tensor::{Device, Distribution, Tensor, activation::relu};
-use quantlane_burn::nn::{Linear, LinearConfig}; // in place of burn::nn
-use quantlane_burn::{Quantizer, Result};
-
-#[derive(Module, Debug)]
-struct Mlp {
-    up: Linear,
-    down: Linear,
-}
+use burn::nn::transformer::{TransformerEncoder, TransformerEncoderConfig, TransformerEncoderInput};
+use burn::tensor::{Device, Distribution, Tensor};
+use quantlane_burn::{Compiled, Result, compile};
 
 fn main() -> Result<()> {
-    let linear = |inputs, outputs| LinearConfig::new(inputs, outputs).init(&Device::flex());
-    let mlp = || Mlp { up: linear(64, 256), down: linear(256, 64) };
-    let run = |mlp: &Mlp, x: &Tensor<2>| mlp.down.forward(relu(mlp.up.forward(x.clone())));
-    let samples = [Tensor::random([8, 64], Distribution::Normal(0.0, 1.0), &Device::flex())];
-    let path = std::env::temp_dir().join("burn-mlp.safetensors");
+    let new_model = || TransformerEncoderConfig::new(128, 512, 4, 2).init(&Device::flex());
+    let run = |model: &TransformerEncoder, x| model.forward(TransformerEncoderInput::new(x));
+    let text = |tokens| Tensor::random([1, tokens, 128], Distribution::Default, &Device::flex());
 
-    let (model, mut quantizer) = (mlp(), Quantizer::new());
-    quantizer.attach(&model)?;
-    println!("{}", quantizer.report(&samples, |x| run(&model, x))?); // each layer's error
-    quantizer.quantize()?; // now it runs in int8
-    quantizer.save(&path, &model)?;
+    let fast = compile(new_model(), run, &[text(16)])?; // a model, how to run it, and samples
 
-    let loaded = Quantizer::new().load(&path, mlp())?; // needs no float weights
-    assert_eq!(run(&loaded, &samples[0]).into_data(), run(&model, &samples[0]).into_data());
+    let (path, x) = (std::env::temp_dir().join("burn-int8.safetensors"), text(40));
+    fast.save(&path)?;
+    let loaded = Compiled::load(&path, new_model(), run)?; // needs no float weights
+    assert_eq!(loaded.forward(x.clone())?.into_data(), fast.forward(x)?.into_data());
     Ok(())
 }

@@ -33,6 +33,6 @@ pub fn weights(shape: &[usize], range: f32, seed: u64) -> Vec<f32> {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/quantizing.md")]
+#[doc = include_str!("../../docs/accuracy.md")]
 #[doc = include_str!("../../docs/layers.md")]
-struct Quantizing;
+struct Manual;

@@ -47,6 +47,7 @@ if (options[0] === "compare") {
   // The first rounds let the engine optimize.
   const rounds = Array.from({ length: 24 }, () => [int8, float].map((model) => seconds(model, ids))).slice(5);
   const row = {
+    group: "wasm",
     op: "minilm",
     case: "128 tokens",
     through: "candle",

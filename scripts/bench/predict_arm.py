@@ -3,7 +3,8 @@
 Usage: predict_arm.py LLVM_MCA ASSEMBLY [--json] [--filter TEXT] [--show]
 
 A loop is the basic block that holds a `hot loop` comment. The model has no caches, so it gives the
-speed on data in L1. A core's peak is its rate on the loop's multiplies alone. --show prints each loop.
+speed on data in L1. A core's peak is its rate on the loop's multiplies alone.
+--show prints each loop.
 """
 
 import argparse

@@ -29,6 +29,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use quantlane::Isa;
+use serde::Serialize;
 
 pub use self::answer::Answer;
 pub use self::harness::{Case, Contender, Field, Label};
@@ -68,7 +69,8 @@ struct Arguments {
     child_threads: Option<usize>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Group {
     /// The five operations
     Ops,
@@ -83,32 +85,30 @@ pub enum Group {
 }
 
 impl Arguments {
-    fn cases(&self, outside: Outside) -> Vec<Case> {
+    fn cases(&self, outside: Outside) -> Vec<(Group, Case)> {
         let groups = match &self.group {
             Some(group) => std::slice::from_ref(group),
             None => Group::value_variants(),
         };
-        let cases = groups.iter().flat_map(|group| match group {
-            Group::Ops if self.sweep => ops::sweep(),
-            Group::Ops => ops::cases(),
-            _ if self.sweep => Vec::new(),
-            Group::Layers => layers::cases(),
-            Group::Models => models::cases(),
-            Group::MoreModels => [pairs::cases(), models::more_cases()]
-                .into_iter()
-                .flatten()
-                .collect(),
-            Group::Unchanged => unchanged::cases(),
-        });
-        cases
-            .chain(
-                groups
-                    .iter()
-                    .filter(|_| !self.sweep)
-                    .copied()
-                    .flat_map(outside),
-            )
-            .filter(|case| case.label.to_string().contains(&self.filter))
+        let of = |group| {
+            let mut cases = match group {
+                Group::Ops if self.sweep => return ops::sweep(),
+                _ if self.sweep => return Vec::new(),
+                Group::Ops => ops::cases(),
+                Group::Layers => layers::cases(),
+                Group::Models => models::cases(),
+                Group::MoreModels => {
+                    Vec::from_iter(pairs::cases().into_iter().chain(models::more_cases()))
+                }
+                Group::Unchanged => unchanged::cases(),
+            };
+            cases.extend(outside(group));
+            cases
+        };
+        groups
+            .iter()
+            .flat_map(|&group| of(group).into_iter().map(move |case| (group, case)))
+            .filter(|(_, case)| case.label.to_string().contains(&self.filter))
             .collect()
     }
 }
@@ -122,7 +122,7 @@ pub fn main(outside: Outside) -> ExitCode {
 }
 
 /// The frameworks size their pools once, so each thread count needs a process of its own.
-fn supervise(arguments: &Arguments, cases: &[Case]) -> Result<()> {
+fn supervise(arguments: &Arguments, cases: &[(Group, Case)]) -> Result<()> {
     ensure!(!cases.is_empty(), "no row matches {:?}", arguments.filter);
     let isa = Isa::selected()?;
     if !arguments.json {
@@ -132,7 +132,7 @@ fn supervise(arguments: &Arguments, cases: &[Case]) -> Result<()> {
             report::header()
         )?;
     }
-    let counts: BTreeSet<_> = cases.iter().map(|case| case.label.threads).collect();
+    let counts: BTreeSet<_> = cases.iter().map(|(_, case)| case.label.threads).collect();
     let mut passed = true;
     for count in counts.iter().map(usize::to_string) {
         let status = Command::new(std::env::current_exe()?)
@@ -147,17 +147,17 @@ fn supervise(arguments: &Arguments, cases: &[Case]) -> Result<()> {
     Ok(())
 }
 
-fn measure(arguments: &Arguments, cases: Vec<Case>, threads: usize) -> Result<()> {
+fn measure(arguments: &Arguments, cases: Vec<(Group, Case)>, threads: usize) -> Result<()> {
     let isa = Isa::selected()?;
     let mut failures = 0;
     // Each case is dropped once it is measured, and with the last of them the model they share.
-    for case in cases
+    for (group, case) in cases
         .into_iter()
-        .filter(|case| case.label.threads == threads)
+        .filter(|(_, case)| case.label.threads == threads)
     {
         match case.measure() {
             Ok(measurement) => {
-                let row = Row::new(&case.label, &measurement, isa);
+                let row = Row::new(group, &case.label, &measurement, isa);
                 let line = if arguments.json {
                     serde_json::to_string(&row)?
                 } else {

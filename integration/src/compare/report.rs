@@ -5,10 +5,12 @@ use std::fmt;
 use quantlane::Isa;
 use serde::Serialize;
 
+use crate::compare::Group;
 use crate::compare::harness::{Label, Measurement};
 
 #[derive(Serialize)]
 pub struct Row<'a> {
+    group: Group,
     #[serde(flatten)]
     label: &'a Label,
     #[serde(flatten)]
@@ -17,8 +19,9 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn new(label: &'a Label, measurement: &'a Measurement, isa: Isa) -> Self {
+    pub fn new(group: Group, label: &'a Label, measurement: &'a Measurement, isa: Isa) -> Self {
         Self {
+            group,
             label,
             measurement,
             isa: isa.to_string(),

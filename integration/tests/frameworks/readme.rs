@@ -1,7 +1,7 @@
 //! The README's programs run, and the README shows them as they are here.
 //!
-//! They are not doctests, since the Burn one is written for the `burn` crate that users depend on.
-//! `scripts/check/install` builds it against that one.
+//! They are not doctests, since they call the crates by the names that users have for them.
+//! `scripts/check/install` builds them as users do.
 
 macro_rules! programs {
     ($($name:ident: $path:literal,)+) => {$(
@@ -10,6 +10,11 @@ macro_rules! programs {
             mod burn {
                 pub use ::burn::*;
                 pub use burn_nn as nn;
+            }
+
+            #[allow(unused_imports)]
+            mod candle_nn {
+                pub use quantlane_candle_nn::*;
             }
 
             include!($path);

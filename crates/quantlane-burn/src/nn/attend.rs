@@ -11,7 +11,8 @@ use crate::backend::Burn;
 use crate::error::lift;
 
 /// Attention within each sequence of a batch that has no padding. It runs on Burn's operations, and on
-/// [`attention`](crate::attention) once its model is quantized. It has no weights, and no name.
+/// [`attention`](crate::attention) once its model is quantized: in integers, unless the pattern
+/// `attention` is kept in float.
 ///
 /// ```
 /// use burn::tensor::{Device, Distribution, Tensor};

@@ -12,7 +12,8 @@ use crate::backend::Candle;
 use crate::error::lift;
 
 /// Attention within each sequence of a batch that has no padding. It runs on candle's operations, and
-/// on [`attention`](crate::attention) once its model is quantized. It has no weights, and no name.
+/// on [`attention`](crate::attention) once its model is quantized: in integers, unless the pattern
+/// `attention` is kept in float.
 ///
 /// ```
 /// use candle_core::{Device, Tensor};

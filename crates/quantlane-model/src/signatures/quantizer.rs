@@ -31,7 +31,7 @@ macro_rules! quantizer_methods {
             self.steps.names()
         }
 
-        /// Leaves the layers that match `pattern` in float.
+        /// Leaves the layers that match `pattern` in float. All of a model's attention is called `attention`.
         ///
         /// # Errors
         /// [`Argument`](crate::ErrorKind::Argument) if none does.
