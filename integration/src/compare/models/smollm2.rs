@@ -198,7 +198,8 @@ fn from_the_start(model: &Rc<SmolLm>, task: Task, _: usize) -> Result<Field> {
         Source::resolve(NAME)?.weights()?,
     );
     model.int8.borrow().to_file()?.save(&saved)?;
-    let start = |way, read: Box<dyn Fn(&LlamaConfig) -> Result<ModelFile>>| {
+    type Read = Box<dyn Fn(&LlamaConfig) -> Result<ModelFile>>;
+    let start = |way, read: Read| {
         let model = Rc::clone(model);
         Contender::new(
             way,

@@ -3,7 +3,7 @@
 use std::f32::consts::{LN_2, LOG2_E};
 
 use fastrand::Rng;
-use quantlane::{AttentionOptions, Context, KvCache, View};
+use quantlane::AttentionOptions;
 
 use super::decoder::in_pieces;
 use super::transformer::moderate;
@@ -273,78 +273,85 @@ pub fn integer_attention(rng: &mut Rng, shape: &[usize]) {
     );
 }
 
-/// Nearly normal values with a deviation of 1.
-fn normal(rng: &mut Rng, len: usize) -> Vec<f32> {
-    (0..len)
-        .map(|_| 2.0 * (rng.f32() + rng.f32() + rng.f32()) - 3.0)
-        .collect()
-}
+#[cfg(test)]
+mod tests {
+    use quantlane::{Context, KvCache, View};
 
-#[test]
-fn it_is_within_two_percent_of_float() {
-    let (cx, rng) = (Context::new().unwrap(), &mut Rng::with_seed(1));
-    for (tokens, depth, causal) in [
-        (5, 8, false),
-        (128, 32, false),
-        (700, 64, false),
-        (300, 64, true),
-        (90, 80, true),
-    ] {
-        let (operands, options) = (
-            [(); 3].map(|()| normal(rng, tokens * depth)),
-            AttentionOptions::new(1).with_causal(causal),
-        );
-        let [q, k, v] = operands
-            .each_ref()
-            .map(|x| View::new(x, &[tokens, depth]).unwrap());
-        let [float, integer] = [false, true].map(|integer| {
-            quantlane::attention(
-                &cx,
-                &q,
-                &k,
-                &v,
-                None,
-                &[(tokens, tokens)],
-                options.with_integer(integer),
-            )
-            .unwrap()
-            .into_vec()
-        });
-        let change: f32 = float
-            .iter()
-            .zip(integer)
-            .map(|(a, b)| (a - b).powi(2))
-            .sum();
-        let error = (change / float.iter().map(|y| y * y).sum::<f32>()).sqrt();
-        assert!(
-            (0.001..0.02).contains(&error),
-            "{error} at {tokens} tokens of {depth}"
-        );
+    use super::*;
+
+    /// Nearly normal values with a deviation of 1.
+    fn normal(rng: &mut Rng, len: usize) -> Vec<f32> {
+        (0..len)
+            .map(|_| 2.0 * (rng.f32() + rng.f32() + rng.f32()) - 3.0)
+            .collect()
     }
-}
 
-#[test]
-fn a_cache_of_several_blocks_is_small_and_has_the_prompts_bits() {
-    let (rng, options) = (
-        &mut Rng::with_seed(2),
-        AttentionOptions::new(2).with_key_heads(1).with_causal(true),
-    );
-    let operands = [128, 64, 64].map(|width| (normal(rng, 1024 * width), width));
-    let [float, integer] = [false, true].map(|integer| {
-        let ([q, k, v], mut cache) = (
-            operands
+    #[test]
+    fn it_is_within_two_percent_of_float() {
+        let (cx, rng) = (Context::new().unwrap(), &mut Rng::with_seed(1));
+        for (tokens, depth, causal) in [
+            (5, 8, false),
+            (128, 32, false),
+            (700, 64, false),
+            (300, 64, true),
+            (90, 80, true),
+        ] {
+            let (operands, options) = (
+                [(); 3].map(|()| normal(rng, tokens * depth)),
+                AttentionOptions::new(1).with_causal(causal),
+            );
+            let [q, k, v] = operands
                 .each_ref()
-                .map(|(x, width)| View::new(x, &[1024, *width]).unwrap()),
-            KvCache::new(options.with_integer(integer)),
+                .map(|x| View::new(x, &[tokens, depth]).unwrap());
+            let [float, integer] = [false, true].map(|integer| {
+                quantlane::attention(
+                    &cx,
+                    &q,
+                    &k,
+                    &v,
+                    None,
+                    &[(tokens, tokens)],
+                    options.with_integer(integer),
+                )
+                .unwrap()
+                .into_vec()
+            });
+            let change: f32 = float
+                .iter()
+                .zip(integer)
+                .map(|(a, b)| (a - b).powi(2))
+                .sum();
+            let error = (change / float.iter().map(|y| y * y).sum::<f32>()).sqrt();
+            assert!(
+                (0.001..0.02).contains(&error),
+                "{error} at {tokens} tokens of {depth}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_cache_of_several_blocks_is_small_and_has_the_prompts_bits() {
+        let (rng, options) = (
+            &mut Rng::with_seed(2),
+            AttentionOptions::new(2).with_key_heads(1).with_causal(true),
         );
-        cache
-            .attend(&Context::new().unwrap(), &q, &k, &v, None)
-            .unwrap();
-        cache.size_in_bytes()
-    });
-    assert!(
-        integer * 10 < float * 3,
-        "{integer} bytes, and {float} in float"
-    );
-    in_pieces(rng, operands, 200, options.with_integer(true));
+        let operands = [128, 64, 64].map(|width| (normal(rng, 1024 * width), width));
+        let [float, integer] = [false, true].map(|integer| {
+            let ([q, k, v], mut cache) = (
+                operands
+                    .each_ref()
+                    .map(|(x, width)| View::new(x, &[1024, *width]).unwrap()),
+                KvCache::new(options.with_integer(integer)),
+            );
+            cache
+                .attend(&Context::new().unwrap(), &q, &k, &v, None)
+                .unwrap();
+            cache.size_in_bytes()
+        });
+        assert!(
+            integer * 10 < float * 3,
+            "{integer} bytes, and {float} in float"
+        );
+        in_pieces(rng, operands, 200, options.with_integer(true));
+    }
 }

@@ -182,7 +182,7 @@ fn floats(rng: &mut Rng, shape: &[usize]) -> Tensor<f32> {
 fn encode(x: &[f32], slices: usize, fixed: Option<QParams>) -> (Vec<i32>, Vec<f32>) {
     let (mut centred, mut scales) = (Vec::new(), Vec::new());
     for slice in 0..slices {
-        let values = &x[slice * x.len() / slices..][..x.len() / slices];
+        let values = &x[slice * (x.len() / slices)..][..x.len() / slices];
         let params = fixed.or_else(|| {
             let [min, max] =
                 [f32::min, f32::max].map(|keep| values.iter().copied().fold(0.0, keep));

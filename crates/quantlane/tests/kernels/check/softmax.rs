@@ -1,10 +1,9 @@
 //! Softmax and its logarithm, along any axis.
 
 use fastrand::Rng;
-use quantlane::{Context, View};
 
 use super::transformer::{assert_close_everywhere, moderate, wide};
-use crate::support::{assert_same, contexts, pick};
+use crate::support::pick;
 
 pub fn softmax(rng: &mut Rng, shape: &[usize]) {
     let shape = if shape.is_empty() { &[1] } else { shape };
@@ -33,39 +32,47 @@ pub fn softmax(rng: &mut Rng, shape: &[usize]) {
     });
 }
 
-#[test]
-fn hidden_and_non_finite_entries() {
-    const INF: f32 = f32::INFINITY;
-    let rows = [
-        [-INF, 2.0],
-        [-INF, -INF],
-        [INF, 0.0],
-        [f32::NAN, 0.0],
-        [f32::MAX, f32::MIN],
-    ];
-    let x = View::new(rows.as_flattened(), &[5, 2]).unwrap();
-    let nan = [f32::NAN; 6];
-    for cx in contexts() {
-        let y = quantlane::softmax(&cx, &x, 1).unwrap().into_vec();
-        assert_same(&y, &[&[0.0, 1.0][..], &nan, &[1.0, 0.0]].concat());
-        let y = quantlane::log_softmax(&cx, &x, 1).unwrap().into_vec();
-        assert_same(&y, &[&[-INF, 0.0][..], &nan, &[0.0, -INF]].concat());
-    }
-}
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use quantlane::{Context, View};
 
-#[test]
-fn a_row_has_the_same_bits_along_any_axis() {
-    let (cx, mut rng) = (Context::new().unwrap(), Rng::with_seed(1));
-    let values = Vec::from_iter((0..70 * 45).map(|_| rng.f32() * 9.0));
-    let across = quantlane::softmax(&cx, &View::new(&values, &[70, 45]).unwrap(), 1)
-        .unwrap()
-        .into_vec();
-    let columns = Vec::from_iter((0..70 * 45).map(|i| values[i % 70 * 45 + i / 70]));
-    let down = quantlane::softmax(&cx, &View::new(&columns, &[45, 70]).unwrap(), 0)
-        .unwrap()
-        .into_vec();
-    assert_same(
-        &down,
-        &Vec::from_iter((0..70 * 45).map(|i| across[i % 70 * 45 + i / 70])),
-    );
+    use crate::support::{assert_same, contexts};
+
+    #[test]
+    fn hidden_and_non_finite_entries() {
+        const INF: f32 = f32::INFINITY;
+        let rows = [
+            [-INF, 2.0],
+            [-INF, -INF],
+            [INF, 0.0],
+            [f32::NAN, 0.0],
+            [f32::MAX, f32::MIN],
+        ];
+        let x = View::new(rows.as_flattened(), &[5, 2]).unwrap();
+        let nan = [f32::NAN; 6];
+        for cx in contexts() {
+            let y = quantlane::softmax(&cx, &x, 1).unwrap().into_vec();
+            assert_same(&y, &[&[0.0, 1.0][..], &nan, &[1.0, 0.0]].concat());
+            let y = quantlane::log_softmax(&cx, &x, 1).unwrap().into_vec();
+            assert_same(&y, &[&[-INF, 0.0][..], &nan, &[0.0, -INF]].concat());
+        }
+    }
+
+    #[test]
+    fn a_row_has_the_same_bits_along_any_axis() {
+        let (cx, mut rng) = (Context::new().unwrap(), Rng::with_seed(1));
+        let values = Vec::from_iter((0..70 * 45).map(|_| rng.f32() * 9.0));
+        let across = quantlane::softmax(&cx, &View::new(&values, &[70, 45]).unwrap(), 1)
+            .unwrap()
+            .into_vec();
+        let columns = Vec::from_iter((0..70 * 45).map(|i| values[i % 70 * 45 + i / 70]));
+        let down = quantlane::softmax(&cx, &View::new(&columns, &[45, 70]).unwrap(), 0)
+            .unwrap()
+            .into_vec();
+        assert_same(
+            &down,
+            &Vec::from_iter((0..70 * 45).map(|i| across[i % 70 * 45 + i / 70])),
+        );
+    }
 }
