@@ -92,7 +92,8 @@ fn winograd_at_its_widest() {
         let view = View::new(&weights, &conv.filters).unwrap();
         for (cx, w) in packed(|cx| PackedFilters::new(cx, &view, &[], conv.options)) {
             let product = matches!(cx.isa(), Isa::Portable | Isa::Amx);
-            let expected = suits && cfg!(target_arch = "x86_64") && !product;
+            let expected =
+                suits && (cfg!(target_arch = "x86_64") && !product || cx.isa() == Isa::Neon);
             assert_eq!(
                 inspect::filter_paths(&w)[0] == "winograd",
                 expected,
