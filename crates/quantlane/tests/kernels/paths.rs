@@ -14,6 +14,7 @@ use crate::support::{Tensor, packed};
 fn tile(isa: Isa) -> &'static str {
     match isa {
         Isa::Portable => "widening",
+        Isa::Avx2 if is_zen_1_or_2() => "avx2 split",
         Isa::Avx2 => "avx2 grouped",
         Isa::Avx512Bw => "avx512 grouped",
         Isa::AvxVnni => "vnni 6x16",
@@ -24,6 +25,13 @@ fn tile(isa: Isa) -> &'static str {
         Isa::NeonDotprod => "neon sdot",
         Isa::NeonI8mm => "neon usmmla",
         _ => panic!("{isa} has no tile here"),
+    }
+}
+
+fn is_zen_1_or_2() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => { matches!(std::arch::x86_64::__cpuid(1).eax & 0x0ff0_0f00, 0x0080_0f00 | 0x0090_0f00) }
+        _ => { false }
     }
 }
 
@@ -47,7 +55,8 @@ fn each_tile_and_grouping() {
         for (cx, b) in packed(|cx| PackedMatrix::new(cx, &b, &[])) {
             let expected = match (tile(cx.isa()), groups) {
                 ("neon", _) if weights.contains(&i8::MIN) => vec!["neon", "singly"],
-                (tile, _) if !tile.ends_with("grouped") => vec![tile],
+                (tile, _) if !matches!(cx.isa(), Isa::Avx2 | Isa::Avx512Bw) => vec![tile],
+                (tile @ "avx2 split", ["half fours"]) => vec![tile, "pairs"],
                 (_, []) => vec!["widening"],
                 (tile, groups) => [&[tile], groups].concat(),
             };

@@ -3,15 +3,25 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::grouped::{self, CHUNK, QUAD, Steps};
+use super::grouped::{self, CHUNK, QUAD, SplitSums, Steps};
 use super::target::{kernels, target};
 use super::ymm::{self, Unit};
+use crate::error::Result;
+use crate::gemm::tile::{Packed, Packing};
 
 target! {
     /// AVX2.
     Haswell: Avx2, 8 units in ymm, Dot<2> = pairs
 }
-kernels!(Haswell: Kernels<2>, grouped::pack);
+kernels!(Haswell: Kernels<2>, pack);
+
+fn pack(target: Haswell, packing: &mut Packing) -> Result<Box<dyn Packed>> {
+    if grouped::has_one_multiplier() {
+        grouped::pack(SplitSums(target), packing)
+    } else {
+        grouped::pack(target, packing)
+    }
+}
 
 #[inline]
 #[target_feature(enable = "avx2")]

@@ -69,6 +69,29 @@ fn the_deepest_sums_with_extreme_zero_points() {
     }
 }
 
+/// A tile that sums in i16 must widen in time. These pairs and fours give the largest high bytes, and the largest low ones.
+#[test]
+fn long_runs_of_the_largest_safe_products() {
+    let rng = &mut Rng::with_seed(4);
+    let matmul = Matmul {
+        batch: vec![3],
+        depth: 2080,
+        outputs: 2,
+    };
+    let a = filled(rng, &matmul.input(), |_| 255);
+    for quad in [
+        [64; 4],
+        [-64; 4],
+        [32; 4],
+        [-32; 4],
+        [100, -99, 100, -99],
+        [1, 0, 0, 0],
+        [-1, 1, -1, 2],
+    ] {
+        matmul.check(rng, (&a, 0), &quad.repeat(2 * 2080 / 4), &[]);
+    }
+}
+
 /// The input follows each pair of the input transform's rows of signs, and the filters each pair of
 /// the filter transform's. That drives every point of both to its limit, and the sums to theirs.
 #[test]

@@ -19,12 +19,15 @@ pub(super) type Window = [WeightRow; WINDOW];
 pub(super) type Arrangement = ([u8; WINDOW], u16);
 
 /// Arranges `window` so that the first `fours` of its two halves have safe fours, and the rest
-/// safe pairs. See [`Grouping::fours`](super::grouping::Grouping::fours).
-pub(super) fn arrange(token: Avx2, window: &Window, fours: usize) -> Arrangement {
+/// safe pairs. See [`Grouping::fours`](super::grouping::Grouping::fours). A search for fours ends after so many `swaps`.
+pub(super) fn arrange(token: Avx2, window: &Window, fours: usize, swaps: usize) -> Arrangement {
     if fours == 0 {
-        return in_pairs(dispatch!(@with token, simd => partners(simd, window)));
+        return match dispatch!(@with token, simd => first_fit(simd, window)) {
+            Some(order) => (order, 0),
+            None => in_pairs(dispatch!(@with token, simd => partners(simd, window))),
+        };
     }
-    dispatch!(@with token, simd => Search::new(window, fours).run(simd))
+    dispatch!(@with token, simd => Search::new(window, fours).run(simd, swaps))
 }
 
 /// A local search, which swaps rows out of an unsafe group until none is left.
@@ -45,9 +48,6 @@ struct Verdict {
 }
 
 impl Search {
-    /// Most windows that can be solved take a few tens of swaps.
-    const SWAPS: usize = 250;
-
     #[inline(always)]
     fn new(window: &Window, halves: usize) -> Self {
         let (mut rows, mut fixed, mut keys) = ([[0; LANES]; WINDOW], 0, [0; WINDOW]);
@@ -85,14 +85,14 @@ impl Search {
     }
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, simd: S) -> Arrangement {
+    fn run<S: Simd>(mut self, simd: S, swaps: usize) -> Arrangement {
         let mut verdicts = [Verdict::default(); 4];
         for (group, verdict) in verdicts.iter_mut().enumerate() {
             *verdict = self.judge(simd, group);
         }
         // A fixed sequence, so that the same weights always pack alike.
         let mut random = 1u32;
-        for _ in 0..Self::SWAPS {
+        for _ in 0..swaps {
             let Some(bad) = verdicts.iter().position(|verdict| verdict.faults > 0) else {
                 break;
             };
@@ -185,6 +185,45 @@ impl Search {
             negated: key as u8 % 16,
         }
     }
+}
+
+/// Safe pairs with no spill, if they are easy to find, as they are in most trained weights. It tries a tenth of the
+/// pairs that [`partners`] does.
+#[inline(always)]
+fn first_fit<S: Simd>(simd: S, window: &Window) -> Option<[u8; WINDOW]> {
+    let mut rows = [[0i16; LANES]; WINDOW];
+    for (wide, &weight) in rows
+        .as_flattened_mut()
+        .iter_mut()
+        .zip(window.as_flattened())
+    {
+        *wide = weight.into();
+    }
+    let mut order: [u8; WINDOW] = std::array::from_fn(|row| row as u8);
+    macro_rules! is_safe {
+        ($a:expr, $b:expr) => {{
+            let [a, b] = [order[$a], order[$b]].map(|row| &rows[usize::from(row) % WINDOW]);
+            let sum = i16x16::load_array_ref(simd, a) + i16x16::load_array_ref(simd, b);
+            !sum.abs().simd_gt(128).any_true()
+        }};
+    }
+    'rows: for first in (0..WINDOW).step_by(2) {
+        for other in first + 1..WINDOW {
+            if is_safe!(first, other) {
+                order.swap(first + 1, other);
+                continue 'rows;
+            }
+        }
+        // Take a partner from an earlier pair, which gets this row's neighbour.
+        for other in 0..first {
+            if is_safe!(first, other) && is_safe!(other ^ 1, first + 1) {
+                order.swap(first + 1, other);
+                continue 'rows;
+            }
+        }
+        return None;
+    }
+    Some(order)
 }
 
 /// For each row, the set of rows that it can pair with.

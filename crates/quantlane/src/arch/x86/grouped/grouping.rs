@@ -17,10 +17,13 @@
 //! with zeros. So any weights are exact, and bad ones are only slower; a matrix that is mostly spills
 //! goes to another tile.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Avx2, i8x16};
+
 use super::arrange::{Arrangement, NEGATED, WINDOW, WeightRow, Window, arrange, members};
 use crate::buffer::{copied, make_room, reserved};
 use crate::error::Result;
-use crate::simd::{LANES, dispatch, four};
+use crate::simd::{LANES, dispatch, four, interleave};
 
 /// The rows that one shuffle reorders: two windows.
 pub(crate) const CHUNK: usize = 2 * WINDOW;
@@ -30,7 +33,7 @@ pub(super) const CHUNK_BYTES: usize = CHUNK + CHUNK * LANES;
 
 /// What a tile needs to know of a panel, beside its chunks.
 #[derive(Default)]
-pub(super) struct Grouping {
+pub(crate) struct Grouping {
     /// In how many of each window's two halves slots 0, 1, 4 and 5 are safe together, and so are 2,
     /// 3, 6 and 7. Elsewhere only neighbouring pairs are. If this is 0, no row is negated.
     pub(super) fours: usize,
@@ -47,10 +50,11 @@ pub(super) struct Spill {
 }
 
 impl Grouping {
-    /// Packs one panel's rows, a whole number of chunks.
+    /// Packs one panel's rows, a whole number of chunks, with the first of `choices` of [`fours`](Self::fours) that pays.
     pub(super) fn pack(
-        simd: fearless_simd::Avx2,
+        simd: Avx2,
         rows: &[WeightRow],
+        choices: &[usize],
         packed: &mut [u8],
     ) -> Result<Self> {
         let windows = rows.as_chunks::<WINDOW>().0;
@@ -63,17 +67,18 @@ impl Grouping {
         let mut succeeds = |&fours: &usize| {
             // Bell-shaped weights that are this large on average seldom make that many fours.
             let heavy = total >= [0, 35, 29][fours] * rows.len() * LANES;
-            let (mut spills, grace) = (0, if heavy { 0 } else { 12 });
+            // Most windows that can be solved take a few tens of swaps.
+            let (mut spills, (grace, swaps)) = (0, if heavy { (0, 25) } else { (12, 250) });
             arrangements.clear();
             windows.iter().enumerate().all(|(done, window)| {
-                arrangements.push(arrange(simd, window, fours));
+                arrangements.push(arrange(simd, window, fours, swaps));
                 spills += arrangements[done].1.count_ones() as usize;
                 // A half in fours saves two instructions a window, and a spill costs over six. Give
                 // up early on a panel that is clearly losing, since failed searches are the slow ones.
                 fours == 0 || 4 * spills <= windows.len().min(done + grace)
             })
         };
-        let fours = [2, 1, 0].into_iter().find(&mut succeeds).unwrap_or(0);
+        let fours = choices.iter().copied().find(&mut succeeds).unwrap_or(0);
         let mut grouping = Self {
             fours,
             ..Self::default()
@@ -85,7 +90,7 @@ impl Grouping {
         dispatch!(@with simd, _simd => {
             for (index, (window, &arrangement)) in windows.iter().zip(&arrangements).enumerate() {
                 let chunk = &mut packed[index / 2 * CHUNK_BYTES..][..CHUNK_BYTES];
-                grouping.write(index, window, arrangement, chunk);
+                grouping.write(simd, index, window, arrangement, chunk);
             }
         });
         // Some rows have shared a spill, and left room unused.
@@ -96,6 +101,7 @@ impl Grouping {
     #[inline(always)]
     fn write(
         &mut self,
+        simd: Avx2,
         index: usize,
         window: &Window,
         (control, spilled): Arrangement,
@@ -125,9 +131,8 @@ impl Grouping {
             .as_chunks_mut::<{ 4 * LANES }>()
             .0;
         for (quad, rows) in quads.iter_mut().zip(slots.as_chunks::<4>().0) {
-            for (column, four) in quad.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-                *four = four!(|row| rows[row][column] as u8);
-            }
+            let columns = interleave(four!(|row| i8x16::load_array(simd, rows[row])));
+            *quad = bytemuck::cast(four!(|i| columns[i].to_array()));
         }
 
         for row in members(spilled) {

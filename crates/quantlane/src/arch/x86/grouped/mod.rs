@@ -3,6 +3,7 @@
 
 mod arrange;
 mod grouping;
+mod split;
 mod steps;
 
 use fearless_simd::prelude::*;
@@ -12,33 +13,37 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::gemm::microkernel::{Microkernel, Panel, Prefetch, Sums, from_units, to_units};
 use crate::gemm::tile::{Packed, Packing, Panels, Tile};
+use crate::simd::target::Target;
 use crate::simd::{Ints, LANES, Level, unroll};
 use grouping::{CHUNK_BYTES, Grouping};
+use steps::Loop;
 
 pub(super) use grouping::CHUNK;
+pub(super) use split::{SplitSums, has_one_multiplier};
 pub(super) use steps::{QUAD, Steps};
 
 /// Packs for this tile, or for [`Widening`] if the weights are too heavy to group, as uniformly
-/// random ones are.
-pub(super) fn pack(target: impl Steps, packing: &mut Packing) -> Result<Box<dyn Packed>> {
-    let grouped = Panels::new(packing, Grouped(target), CHUNK)?;
-    // Widening takes about half as long again as pairs do, and a spill as long as four rows.
+/// random ones are, or so shallow that they would be padding in large part.
+pub(super) fn pack(inner: impl Loop, packing: &mut Packing) -> Result<Box<dyn Packed>> {
+    let grouped = Panels::new(packing, Grouped(inner), CHUNK)?;
+    // Widening takes about half as long again as pairs do, but skips the padding. A spill takes as long as four rows.
     let spills: usize = grouped
         .metadata
         .iter()
         .map(|metadata| metadata.spills.len())
         .sum();
-    if 4 * spills <= grouped.metadata.len() * grouped.pitch() * 2 / 5 {
+    let (panels, depth) = (grouped.metadata.len(), packing.b.shape()[0]);
+    if panels * grouped.pitch() + 4 * spills <= panels * depth * 7 / 5 {
         return Ok(Box::new(grouped));
     }
     drop(grouped);
-    packing.boxed(Widening(target))
+    packing.boxed(Widening(inner.target()))
 }
 
 #[derive(Clone, Copy)]
 struct Grouped<T>(T);
 
-impl<T: Steps> Tile for Grouped<T> {
+impl<T: Loop> Tile for Grouped<T> {
     const NAME: &str = T::NAME;
     const K_STEP: usize = CHUNK;
     const KR: usize = 4;
@@ -51,7 +56,7 @@ impl<T: Steps> Tile for Grouped<T> {
         let Level::Avx2(simd) = cx.level() else {
             unreachable!("only a context for AVX2 packs for this tile");
         };
-        Grouping::pack(simd, plain.as_chunks().0, packed)
+        Grouping::pack(simd, plain.as_chunks().0, T::FOURS, packed)
     }
 
     fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
@@ -77,15 +82,15 @@ impl<T: Steps> Tile for Grouped<T> {
     }
 }
 
-impl<T: Steps> Microkernel for Grouped<T> {
-    type Target = T;
+impl<T: Loop> Microkernel for Grouped<T> {
+    type Target = T::Target;
     type Metadata = Grouping;
     const MR: usize = T::MR;
     const NR: usize = LANES;
 
     #[inline(always)]
-    fn target(self) -> T {
-        self.0
+    fn target(self) -> T::Target {
+        self.0.target()
     }
 
     #[inline(always)]
@@ -96,17 +101,20 @@ impl<T: Steps> Microkernel for Grouped<T> {
         next: Prefetch,
         mut sums: Sums<Self, R, V>,
     ) -> Sums<Self, R, V> {
-        let start = Ints::load_array(self.0.simd(), panel.metadata.start);
+        let target = self.0.target();
+        let start = Ints::load_array(target.simd(), panel.metadata.start);
         unroll!(r < R => sums[r][0] += start);
-        let sums = to_units(self.0, sums);
+        let sums = to_units(target, sums);
         // SAFETY: the caller's contract, and the token proves its instructions.
         let sums = unsafe {
             match panel.metadata.fours {
-                0 => steps::multiply::<T, 0, R, V>(rows, panel, next, sums),
-                1 => steps::multiply::<T, 1, R, V>(rows, panel, next, sums),
-                _ => steps::multiply::<T, 2, R, V>(rows, panel, next, sums),
+                0 => T::multiply::<0, R, V>(rows, panel, next, sums),
+                1 if const { T::FOURS.len() == 3 } => {
+                    T::multiply::<1, R, V>(rows, panel, next, sums)
+                }
+                _ => T::multiply::<2, R, V>(rows, panel, next, sums),
             }
         };
-        from_units(self.0, sums)
+        from_units(target, sums)
     }
 }

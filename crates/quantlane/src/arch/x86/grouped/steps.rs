@@ -2,11 +2,12 @@
 
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::arrange::NEGATED;
 use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
 use crate::gemm::microkernel::{Panel, Prefetch};
-use crate::simd::target::Dot;
+use crate::simd::target::{Dot, Target};
 use crate::simd::{LANES, unroll};
 
 /// The bytes of four rows of a panel.
@@ -44,38 +45,70 @@ pub(crate) trait Steps: Dot<2> {
     );
 }
 
-/// Adds each row times the panel to `sums`. They are exact if `FOURS` is the grouping's.
-///
-/// # Safety
-/// The CPU must have the target, and each row must be as long as the panel is deep.
-#[inline(always)]
-pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, const V: usize>(
-    rows: [*const u8; R],
-    panel: Panel<Grouping>,
-    next: Prefetch,
-    mut sums: [[T::Unit; V]; R],
-) -> [[T::Unit; V]; R] {
-    let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
-    // In memory, from where a broadcast needs no vector port. Each chunk is shuffled while the one
-    // before is multiplied, which hides the round trip.
-    let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
-    let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
-    // SAFETY: the panel and every row have each of the chunks, and `shuffled` has each row's quads
-    // of one before they are read. A spill names four bytes within the depth, and has a unit of
-    // weights.
-    unsafe {
-        if chunks > 0 {
-            shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
-        }
-        for chunk in 0..chunks {
-            next.prefetch::<R>(8 * chunk);
-            next.prefetch::<R>(8 * chunk + 4);
-            if chunk + 1 < chunks {
-                (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(rows, bytes, chunk + 1));
+/// A loop over a grouped panel.
+pub(crate) trait Loop: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'static {
+    type Target: Steps;
+    const NAME: &str;
+    const MR: usize;
+    /// The values of [`Grouping::fours`] that it takes, in the order to try them. The last is 0.
+    const FOURS: &[usize];
+
+    fn target(self) -> Self::Target;
+
+    /// Adds each row times the panel to `sums`. They are exact if `FOURS` is the grouping's.
+    ///
+    /// # Safety
+    /// The CPU must have the target, and each row must be as long as the panel is deep.
+    unsafe fn multiply<const FOURS: usize, const R: usize, const V: usize>(
+        rows: [*const u8; R],
+        panel: Panel<Grouping>,
+        next: Prefetch,
+        sums: [[<Self::Target as Target>::Unit; V]; R],
+    ) -> [[<Self::Target as Target>::Unit; V]; R];
+}
+
+impl<T: Steps> Loop for T {
+    type Target = T;
+    const NAME: &str = <T as Steps>::NAME;
+    const MR: usize = <T as Steps>::MR;
+    const FOURS: &[usize] = &[2, 1, 0];
+
+    #[inline(always)]
+    fn target(self) -> T {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const FOURS: usize, const R: usize, const V: usize>(
+        rows: [*const u8; R],
+        panel: Panel<Grouping>,
+        next: Prefetch,
+        mut sums: [[T::Unit; V]; R],
+    ) -> [[T::Unit; V]; R] {
+        let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
+        // In memory, from where a broadcast needs no vector port. Each chunk is shuffled while the one
+        // before is multiplied, which hides the round trip.
+        let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
+        let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
+        // SAFETY: the panel and every row have each of the chunks, and `shuffled` has each row's quads
+        // of one before they are read.
+        unsafe {
+            if chunks > 0 {
+                shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
             }
-            let quads = shuffled.add(chunk % 2).cast::<i32>();
-            let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
-            macro_rules! steps {
+            for chunk in 0..chunks {
+                next.prefetch::<R>(8 * chunk);
+                next.prefetch::<R>(8 * chunk + 4);
+                if chunk + 1 < chunks {
+                    (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(
+                        rows,
+                        bytes,
+                        chunk + 1,
+                    ));
+                }
+                let quads = shuffled.add(chunk % 2).cast::<i32>();
+                let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
+                macro_rules! steps {
                 ($($quad:literal)+) => {$(
                     if const { FOURS > $quad / 2 % 2 } {
                         two_quads_of_each_row::<T, R, V, $quad>(&mut sums, quads, weights);
@@ -85,9 +118,24 @@ pub(super) unsafe fn multiply<T: Steps, const FOURS: usize, const R: usize, cons
                     }
                 )+};
             }
-            steps!(0 2 4 6);
+                steps!(0 2 4 6);
+            }
+            add_spills::<T, R, V>(rows, panel.metadata, sums)
         }
-        for spill in &panel.metadata.spills {
+    }
+}
+
+/// # Safety
+/// As [`Loop::multiply`].
+#[inline(always)]
+pub(super) unsafe fn add_spills<T: Steps, const R: usize, const V: usize>(
+    rows: [*const u8; R],
+    grouping: &Grouping,
+    mut sums: [[T::Unit; V]; R],
+) -> [[T::Unit; V]; R] {
+    for spill in &grouping.spills {
+        // SAFETY: a spill names four bytes within the depth, and has a unit of weights.
+        unsafe {
             let (row, weights) = (
                 spill.row as usize,
                 spill.weights.as_ptr().cast::<T::Unit>().read_unaligned(),
@@ -148,9 +196,9 @@ unsafe fn two_quads_of_each_row<T: Steps, const R: usize, const V: usize, const 
 /// A chunk of each row, in the order and with the signs of the panel's.
 ///
 /// # Safety
-/// As [`multiply`], and the chunk must exist.
+/// As [`Loop::multiply`], and the chunk must exist.
 #[inline(always)]
-unsafe fn shuffle<const FOURS: usize, const R: usize>(
+pub(super) unsafe fn shuffle<const FOURS: usize, const R: usize>(
     rows: [*const u8; R],
     panel: *const u8,
     chunk: usize,
