@@ -90,23 +90,29 @@ impl<'a> Channels<'a> {
         &self,
         cx: &Context,
         op: &'static str,
-        centres: &[f32],
+        all_centres: &[f32],
         term: impl Fn(f32) -> f32 + Sync,
     ) -> Result<Vec<f64>> {
         const SPAN: usize = 256 * LANES;
         let (mut totals, workers) = (
-            zeroed(op, centres.len())?,
+            zeroed(op, all_centres.len())?,
             cx.workers_for(size_of_val(&*self.values)),
         );
         // A task is one channel, or with channels last one image.
         let width = if self.last { self.channels } else { 1 };
         cx.try_share_chunks(workers, &mut totals, width, |task, totals: &mut [f64]| {
             let values = &self.values[task * width * self.pixels..][..width * self.pixels];
-            let (centres, mut lanes) = (&centres[task * width..][..width], zeroed::<f32>(op, LANES * width)?);
-            let centres = collected(op, centres.iter().copied().cycle().take(LANES * width))?;
+            let (centres, mut one, mut many);
+            (centres, one) = (&all_centres[task * width..][..width], [0.0; LANES]);
+            let lanes = if width == 1 {
+                &mut one[..]
+            } else {
+                many = zeroed::<f32>(op, LANES.min(self.pixels) * width)?;
+                &mut many[..]
+            };
             for span in values.chunks(SPAN * width) {
                 dispatch!(cx.level(), _simd => {
-                    if let (Ok(sums), centre) = (<&mut [f32; LANES]>::try_from(&mut lanes[..]), centres[0]) {
+                    if let (Ok(sums), &[centre]) = (<&mut [f32; LANES]>::try_from(&mut lanes[..]), centres) {
                         // The same sums, in registers.
                         let (mut own, (units, tail)) = (*sums, span.as_chunks::<LANES>());
                         for unit in units {
@@ -115,8 +121,8 @@ impl<'a> Channels<'a> {
                         *sums = own;
                         sums.iter_mut().zip(tail).for_each(|(sum, x)| *sum += term(x - centre));
                     } else {
-                        for round in span.chunks(LANES * width) {
-                            for ((sum, x), centre) in lanes.iter_mut().zip(round).zip(&centres) {
+                        for (pixel, values) in span.chunks(width).enumerate() {
+                            for ((sum, x), centre) in lanes[pixel % LANES * width..].iter_mut().zip(values).zip(centres) {
                                 *sum += term(x - centre);
                             }
                         }

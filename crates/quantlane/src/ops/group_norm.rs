@@ -2,7 +2,7 @@
 
 use crate::activation::Activation;
 use crate::array::Array;
-use crate::buffer::collected;
+use crate::buffer::reserved;
 use crate::channels::{Affine, Channels, count};
 use crate::context::Context;
 use crate::error::{Result, bail};
@@ -64,14 +64,17 @@ pub fn group_norm(
         to_vec(cx, op, bias)?,
     );
     let moments = x.moments(cx, op, channels / groups)?;
-    let steps = (0..moments.len() * (channels / groups)).map(|i| {
-        let (mean, variance) = moments[i / (channels / groups)];
-        let factor = f64::from(weight[i % channels]) / (variance + epsilon).sqrt();
-        Affine {
+    let mut steps = reserved(op, moments.len() * (channels / groups))?;
+    for (group, (mean, variance)) in (0..groups).cycle().zip(moments) {
+        let (own, deviation) = (
+            group * (channels / groups)..(group + 1) * (channels / groups),
+            (variance + epsilon).sqrt(),
+        );
+        steps.extend(own.map(|channel| Affine {
             mean,
-            factor: factor as f32,
-            bias: bias[i % channels],
-        }
-    });
-    x.apply(cx, op, &collected(op, steps)?, activation)
+            factor: (f64::from(weight[channel]) / deviation) as f32,
+            bias: bias[channel],
+        }));
+    }
+    x.apply(cx, op, &steps, activation)
 }
