@@ -8,7 +8,7 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::layout::{Order, broadcast};
 use crate::quantized::{QParams, Quantized};
-use crate::simd::{Block, Byte, Elementwise, four, round_to_i32};
+use crate::simd::{Block, Byte, Elementwise, across, four, round_to_i32};
 use crate::strided;
 use crate::view::View;
 
@@ -74,11 +74,14 @@ impl Elementwise for Multiply {
 
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, a: &Block<u8>, b: &Block<u8>) -> Block<u8> {
-        let codes = four!(|i| {
-            let product = (u8::permuted_to_f32(simd, a, i) - self.zeros[0])
-                * (u8::permuted_to_f32(simd, b, i) - self.zeros[1]);
-            round_to_i32(simd, product * self.ratio) + self.zero
-        });
-        u8::block(u8::saturate_permuted(simd, codes))
+        let (mut x, mut y) = (
+            four!(|i| u8::permuted_to_f32(simd, a, i)),
+            four!(|i| u8::permuted_to_f32(simd, b, i)),
+        );
+        across!(i < 4 => x[i] -= self.zeros[0], y[i] -= self.zeros[1], x[i] *= y[i], x[i] *= self.ratio);
+        u8::block(u8::saturate_permuted(
+            simd,
+            four!(|i| round_to_i32(simd, x[i]) + self.zero),
+        ))
     }
 }
