@@ -93,16 +93,19 @@ unsafe fn half_of_columns<const R: usize>(
     let mut sums = [[i32x4_splat(0); 2]; R];
     // SAFETY: the caller's contract. Any 32 bytes are eight i32.
     unsafe {
-        for step in 0..depth / 8 {
-            // Hidden from the optimizer, whose own induction variables would keep each offset out of its load.
-            let (rows, columns) =
-                std::hint::black_box((rows.add(step * GROUP * 16), columns.add(step * 8 * LANES)));
-            unroll!(pair < 4 => {
-                let weights = [i16x8_load_extend_i8x8(columns.add(32 * pair).cast()), i16x8_load_extend_i8x8(columns.add(32 * pair + 8).cast())];
-                unroll!(r < R => {
-                    let codes = v128_load32_splat(rows.add(16 * r + 4 * pair).cast());
-                    unroll!(i < 2 => sums[r][i] = i32x4_add(sums[r][i], i32x4_dot_i16x8(codes, weights[i])));
-                });
+        // One pair at a time, since V8 moves all of a block's loads to its start, and would spill those of more.
+        for pair in 0..depth / 2 {
+            let (rows, columns) = (
+                rows.add(pair / 4 * GROUP * 16 + pair % 4 * 4),
+                columns.add(pair * 2 * LANES),
+            );
+            let weights = [
+                i16x8_load_extend_i8x8(columns.cast()),
+                i16x8_load_extend_i8x8(columns.add(8).cast()),
+            ];
+            unroll!(r < R => {
+                let codes = v128_load32_splat(rows.add(16 * r).cast());
+                unroll!(i < 2 => sums[r][i] = i32x4_add(sums[r][i], i32x4_dot_i16x8(codes, weights[i])));
             });
         }
         unroll!(r < R => products[r][half] = std::mem::transmute::<[v128; 2], [i32; 8]>(sums[r]));
