@@ -91,9 +91,13 @@ def main() -> int:
     cosines = (int8 * f32).sum(axis=1)
     int8_rho, f32_rho = spearman(int8, scores), spearman(f32, scores)
     changed = (embed(command, texts[::-1])[::-1] != int8).any(axis=1).sum()
+    # Each is cut to the model's length.
+    joined = [" ".join(texts[::2][i : i + 70]) for i in range(0, len(rows), 90)]
+    long = (embed(command, joined) * embed([*command, "--f32"], joined)).sum(axis=1)
 
     checks = {
         f"mean cosine {cosines.mean():.5f}": cosines.mean() >= MIN_MEAN_COSINE,
+        f"mean cosine {long.mean():.5f} on joined sentences": long.mean() >= MIN_MEAN_COSINE,
         f"lowest cosine {cosines.min():.5f}": cosines.min() >= MIN_COSINE,
         f"Spearman {int8_rho:.5f} in int8, {f32_rho:.5f} in f32": (
             f32_rho - int8_rho <= MAX_SPEARMAN_LOSS

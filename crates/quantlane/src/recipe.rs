@@ -30,7 +30,7 @@ pub enum Outliers {
     Ignore,
     /// It is [rotated](crate::WeightMethod::Rotated), which needs no samples.
     Rotate,
-    /// It is [smoothed](crate::WeightMethod::Smoothed) if calibration reached it, and rotated
+    /// It is smoothed and [compensated](crate::WeightMethod::Compensated) if calibration reached it, and rotated
     /// either way.
     #[default]
     Smooth,

@@ -168,15 +168,17 @@ impl<D: Description> Found<D> {
     }
 }
 
-/// The description and the running forms of the model that `args` name, which needs no calibration.
+/// The description and the running forms of the model that `args` name. It is calibrated on its `sample`, if any.
 pub(crate) fn load<D: Description, I>(
     args: &ModelArgs,
     default: &str,
     open: Open<D::Config, I>,
+    sample: fn(&D) -> Option<I>,
 ) -> Result<(D, Models<I>)> {
     let load = || {
         let found = Found::<D>::new(args.source(default)?)?;
-        let models = found.load(args, open, &mut std::iter::empty())?;
+        let mut samples = std::iter::once(&found.description).filter_map(sample);
+        let models = found.load(args, open, &mut samples)?;
         Ok((found.description, models))
     };
     load().map_err(|error| args.name_once(error))

@@ -185,7 +185,10 @@ fn making_and_unpacking_a_layer_survives_any_large_allocation_that_fails() {
                 let (floats, ones) = (weights(shape, 1.0, 0), vec![1.0; 4200]);
                 let (floats, bias) = (View::new(&floats, shape).unwrap(), Some(&ones[..shape[0]]));
                 if let [_, inputs] = *shape {
-                    let method = WeightMethod::Smoothed(&ones[..inputs]);
+                    let method = WeightMethod::Compensated {
+                        magnitudes: &ones[..inputs],
+                        mean: &ones[..inputs],
+                    };
                     let weights =
                         assert_survives(|| QWeights::from_float_by(&cx, &floats, bias, method));
                     let layer = assert_survives(|| QLinear::new(&cx, &weights));

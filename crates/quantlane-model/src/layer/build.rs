@@ -32,9 +32,13 @@ impl Kernel {
             (stats.input_params(recipe)?, stats.output_params(recipe)?);
         floats.with_folded(cx, |weight, bias| match &spec.kind {
             Kind::Linear | Kind::Embedding => {
+                let mean = Vec::from_iter(stats.directions.iter().map(|&sum| sum as f32));
                 let method = match (recipe.outliers, &stats.magnitudes[..]) {
                     (Outliers::Ignore, _) => WeightMethod::Nearest,
-                    (Outliers::Smooth, magnitudes @ [_, ..]) => WeightMethod::Smoothed(magnitudes),
+                    (Outliers::Smooth, magnitudes @ [_, ..]) => WeightMethod::Compensated {
+                        magnitudes,
+                        mean: &mean,
+                    },
                     _ => WeightMethod::Rotated,
                 };
                 let weights = QWeights::from_float_by(cx, weight, bias, method)?;

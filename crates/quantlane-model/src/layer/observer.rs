@@ -18,6 +18,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Statistics {
     /// The largest finite magnitude of each input of a linear layer. Empty until it has run.
     pub(crate) magnitudes: Vec<f32>,
+    /// The sum of its rows, in fixed point. Each is first scaled to one size, or a token with huge values would be all of it.
+    pub(crate) directions: Vec<i64>,
     pub(crate) input: Calibrator,
     pub(crate) output: Calibrator,
     /// Whether a block got floats from outside the blocks.
@@ -34,6 +36,7 @@ impl Default for Statistics {
     fn default() -> Self {
         Self {
             magnitudes: Vec::new(),
+            directions: Vec::new(),
             input: Calibrator::min_max(),
             output: Calibrator::min_max(),
             takes_floats: false,
@@ -104,11 +107,25 @@ impl Observer {
         let Some(depth @ 1..) = depth else {
             return Ok(());
         };
-        let magnitudes = &mut self.stats().magnitudes;
+        let Statistics {
+            magnitudes,
+            directions,
+            ..
+        } = &mut *self.stats();
         magnitudes.resize(depth, 0.0);
+        directions.resize(depth, 0);
+        let finite = |x: &f32| if x.is_finite() { *x } else { 0.0 };
         for row in values.chunks(depth) {
-            for (largest, x) in magnitudes.iter_mut().zip(row) {
-                *largest = largest.max(if x.is_finite() { x.abs() } else { 0.0 });
+            let top = row
+                .iter()
+                .fold(f32::MIN_POSITIVE, |top, x| top.max(finite(x).abs()));
+            for ((largest, sum), x) in magnitudes
+                .iter_mut()
+                .zip(&mut *directions)
+                .zip(row.iter().map(finite))
+            {
+                *largest = largest.max(x.abs());
+                *sum += (x / top * 65_536.0) as i64;
             }
         }
         Ok(())

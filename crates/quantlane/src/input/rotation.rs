@@ -52,6 +52,25 @@ impl Rotation {
         collected(op, ranges.iter().map(factor))
     }
 
+    /// Changes `factors` to move half of each input's difference from the median out of its weights, whose squares sum
+    /// to its entry of `energies`.
+    pub(crate) fn even_out(op: &'static str, factors: &mut [f32], energies: &[f64]) -> Result<()> {
+        let is_live = |energy: &f64| energy.is_normal();
+        let mut live = collected(op, energies.iter().copied().filter(is_live))?;
+        live.sort_unstable_by(f64::total_cmp);
+        for (factor, energy) in factors
+            .iter_mut()
+            .zip(energies)
+            .filter(|(_, energy)| is_live(energy))
+        {
+            *factor *= (energy / live[live.len() / 2])
+                .sqrt()
+                .sqrt()
+                .clamp(0.25, 4.0) as f32;
+        }
+        Ok(())
+    }
+
     pub(crate) fn factors(&self) -> Option<&[f32]> {
         self.factors.as_deref().map(Vec::as_slice)
     }
@@ -67,7 +86,7 @@ impl Rotation {
     }
 
     /// Transforms a row of inputs. Zeros follow it in `out`.
-    pub(super) fn apply(&self, level: Level, row: &[f32], out: &mut [f32]) {
+    pub(crate) fn apply(&self, level: Level, row: &[f32], out: &mut [f32]) {
         transform(level, row, &self.gains, out);
     }
 

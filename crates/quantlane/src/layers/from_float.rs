@@ -1,9 +1,9 @@
 //! Quantizing a layer's float weights.
 
 use super::batch_norm::BatchNorm;
-use super::rounding::round_window;
+use super::rounding::{Feedback, round_window};
 use super::weights::{OP, QWeights, channels, check_lens};
-use crate::buffer::{copied, reserved, zeroed};
+use crate::buffer::{collected, copied, reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::input::Rotation;
@@ -33,6 +33,14 @@ pub enum WeightMethod<'a> {
     /// As `Rotated`, after moving a part of each outlier into the weights. It takes the largest
     /// magnitude that each input had in some samples.
     Smoothed(&'a [f32]),
+    /// As `Smoothed`, but it also evens out the weights of different inputs, and rounds them so that their errors cancel
+    /// on the mean input. Those errors are the same for every token, so no pooling would average them away.
+    Compensated {
+        /// The largest magnitude that each input had in some samples.
+        magnitudes: &'a [f32],
+        /// The mean of those samples, or any multiple of it.
+        mean: &'a [f32],
+    },
 }
 
 impl QWeights {
@@ -68,7 +76,7 @@ impl QWeights {
     ///
     /// # Errors
     /// As [`from_float`](Self::from_float). To rotate, the weights must be `[out, in]`. To smooth,
-    /// there must be a finite magnitude for each input.
+    /// there must be a finite magnitude for each input, and to compensate, a finite mean.
     pub fn from_float_by(
         cx: &Context,
         weight: &View<f32>,
@@ -91,22 +99,17 @@ impl QWeights {
         let mut bias = bias.map_or_else(|| zeroed(OP, channels), |bias| copied(OP, bias))?;
         check_lens(channels, [("bias", &bias)])?;
         norm.map(|norm| norm.check(channels)).transpose()?;
-        let rotation = rotation(shape, method)?;
+        let rotation = rotation(cx, weight, method)?;
+        let feedback = feedback(cx, method, rotation.as_ref())?;
         let window = match method {
             WeightMethod::Cancelling => shape[2..].iter().product(),
             _ => 1,
         };
 
-        // Whole cache lines of transposed weights.
-        let batch = (BATCH / depth).max(1).next_multiple_of(LANES).min(channels);
-        let ((data, layout), mut scales) = (weight.parts(), reserved(OP, channels)?);
-        for codes in codes.chunks_mut(batch * depth) {
-            let (first, mut part) = (scales.len(), layout.clone());
-            part.offset = layout
-                .offset
-                .wrapping_add_signed(first as isize * layout.strides[0]);
-            part.shape[0] = codes.len() / depth;
-            let mut floats = to_vec(cx, OP, &View::at(data, &part)?)?;
+        let mut scales = reserved(OP, channels)?;
+        for batch in batches(cx, weight) {
+            let (first, mut floats) = batch?;
+            let codes = &mut codes[first * depth..][..floats.len()];
             if let Some(rotation) = &rotation {
                 rotation.adapt(cx, OP, &mut floats)?;
             }
@@ -121,7 +124,7 @@ impl QWeights {
                     }
                     symmetric(channel, weights)
                 });
-            let mut slices = reserved(OP, part.shape[0])?;
+            let mut slices = reserved(OP, codes.len() / depth)?;
             for slice in params {
                 slices.push(slice?);
             }
@@ -134,8 +137,19 @@ impl QWeights {
                 }
                 continue;
             }
-            let mut codes = ViewMut::new(codes, &part.shape)?;
-            quantize_into(cx, &View::new(&floats, &part.shape)?, params, &mut codes)?;
+            if let Some(feedback) = &feedback {
+                floats
+                    .chunks_mut(depth)
+                    .zip(&scales[first..])
+                    .for_each(|(row, &scale)| feedback.steer(row, scale));
+            }
+            let part = [codes.len() / depth, depth];
+            quantize_into(
+                cx,
+                &View::new(&floats, &part)?,
+                params,
+                &mut ViewMut::new(codes, &part)?,
+            )?;
         }
         let weights = Self::new(codes, shape, &scales, Some(&bias))?;
         Ok(Self {
@@ -145,43 +159,100 @@ impl QWeights {
     }
 }
 
+/// The weights of a few channels at a time, each batch with the number of its first. They must not be empty.
+fn batches(cx: &Context, weight: &View<f32>) -> impl Iterator<Item = Result<(usize, Vec<f32>)>> {
+    let ((data, layout), channels) = (weight.parts(), weight.shape()[0]);
+    // Whole cache lines of transposed weights.
+    let batch = (BATCH / (layout.len() / channels))
+        .max(1)
+        .next_multiple_of(LANES);
+    (0..channels).step_by(batch).map(move |first| {
+        let part = layout.narrow(0, first, batch.min(channels - first));
+        Ok((first, to_vec(cx, OP, &View::at(data, &part)?)?))
+    })
+}
+
 /// The rotation that `method` asks for.
-fn rotation(shape: &[usize], method: WeightMethod) -> Result<Option<Rotation>> {
+fn rotation(cx: &Context, weight: &View<f32>, method: WeightMethod) -> Result<Option<Rotation>> {
     let ranges = match method {
         WeightMethod::Nearest | WeightMethod::Cancelling => return Ok(None),
         WeightMethod::Rotated => None,
-        WeightMethod::Smoothed(ranges) => Some(ranges),
+        WeightMethod::Smoothed(magnitudes) | WeightMethod::Compensated { magnitudes, .. } => {
+            Some(magnitudes)
+        }
     };
-    let &[_, inputs] = shape else {
+    let &[_, inputs] = weight.shape() else {
         bail!(
             Shape,
             OP,
-            "weights of shape {shape:?} cannot be rotated, as they are not [out, in]"
+            "weights of shape {:?} cannot be rotated, as they are not [out, in]",
+            weight.shape()
         );
     };
-    if let Some(ranges) = ranges {
-        if ranges.len() != inputs {
-            bail!(
-                Shape,
-                OP,
-                "there are {} magnitudes for {inputs} inputs",
-                ranges.len()
-            );
+    let Some(ranges) = ranges else {
+        return Rotation::new(OP, inputs, None).map(Some);
+    };
+    check_inputs("magnitude", ranges, inputs, 0.0)?;
+    let mut factors = Rotation::smoothing(OP, ranges)?;
+    if let WeightMethod::Compensated { mean, .. } = method {
+        check_inputs("mean", mean, inputs, f32::MIN)?;
+        let mut energies = zeroed::<f64>(OP, inputs)?;
+        for batch in batches(cx, weight) {
+            for row in batch?.1.chunks(inputs) {
+                energies
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(energy, &weight)| *energy += f64::from(weight) * f64::from(weight));
+            }
         }
-        if let Some(i) = ranges
-            .iter()
-            .position(|range| !(0.0..=f32::MAX).contains(range))
-        {
-            bail!(
-                Quantization,
-                OP,
-                "input {i} has a magnitude of {:?}",
-                ranges[i]
-            );
-        }
+        Rotation::even_out(OP, &mut factors, &energies)?;
     }
-    let factors = ranges.map(|ranges| Rotation::smoothing(OP, ranges));
-    Rotation::new(OP, inputs, factors.transpose()?.as_deref()).map(Some)
+    Rotation::new(OP, inputs, Some(&factors)).map(Some)
+}
+
+/// The error feedback that `method` asks for.
+fn feedback(
+    cx: &Context,
+    method: WeightMethod,
+    rotation: Option<&Rotation>,
+) -> Result<Option<Feedback>> {
+    let (WeightMethod::Compensated { mean, .. }, Some(rotation)) = (method, rotation) else {
+        return Ok(None);
+    };
+    let largest = mean
+        .iter()
+        .fold(f32::MIN_POSITIVE, |largest, x| x.abs().max(largest));
+    let mut direction = zeroed(OP, rotation.padded_depth())?;
+    rotation.apply(
+        cx.level(),
+        &collected(OP, mean.iter().map(|x| x / largest))?,
+        &mut direction,
+    );
+    Feedback::new(OP, direction).map(Some)
+}
+
+/// Refuses `values` unless each of the `inputs` has one, which is finite and at least `least`.
+fn check_inputs(name: &str, values: &[f32], inputs: usize, least: f32) -> Result<()> {
+    if values.len() != inputs {
+        bail!(
+            Shape,
+            OP,
+            "there are {} {name}s for {inputs} inputs",
+            values.len()
+        );
+    }
+    if let Some(i) = values
+        .iter()
+        .position(|value| !(least..=f32::MAX).contains(value))
+    {
+        bail!(
+            Quantization,
+            OP,
+            "input {i} has a {name} of {:?}",
+            values[i]
+        );
+    }
+    Ok(())
 }
 
 /// The parameters that make the largest of a channel's `weights` ±127.

@@ -1,4 +1,8 @@
-//! Rounding a convolution's weights so that their errors cancel.
+//! Rounding weights so that their errors cancel.
+
+use crate::buffer::zeroed;
+use crate::error::Result;
+use crate::simd::LANES;
 
 const MAX_CODE: f32 = 127.0;
 
@@ -15,6 +19,57 @@ pub(super) fn round_window(weights: &[f32], scale: f32, codes: &mut [i8]) {
         let pull = |i: usize| (exact(i) - f32::from(codes[i])) * step;
         if let Some(i) = (0..codes.len()).max_by(|&a, &b| pull(a).total_cmp(&pull(b))) {
             codes[i] += step as i8;
+        }
+    }
+}
+
+/// Error feedback along one direction of the input: GPTQ (Frantar et al., 2022), were the inputs' covariance of rank one.
+///
+/// What a weight's rounding adds to the product with that direction is taken back from the weights after it, each by its
+/// share. A row is [`LANES`] such chains side by side.
+pub(super) struct Feedback {
+    direction: Vec<f32>,
+    /// Each input's part of the direction, over the energy that its chain has left.
+    shares: Vec<f32>,
+}
+
+impl Feedback {
+    /// `direction` is finite.
+    pub(super) fn new(op: &'static str, mut direction: Vec<f32>) -> Result<Self> {
+        let largest = direction
+            .iter()
+            .fold(f32::MIN_POSITIVE, |largest, x| x.abs().max(largest));
+        direction.iter_mut().for_each(|x| *x /= largest);
+        // Damping, without which a chain's last weights would move far to cancel very little.
+        let energy = direction.iter().map(|x| x * x).sum::<f32>().max(1.0);
+        let (mut left, mut shares) = (
+            [0.02 * energy / LANES as f32; LANES],
+            zeroed(op, direction.len())?,
+        );
+        for (i, x) in direction.iter().enumerate().rev() {
+            left[i % LANES] += x * x;
+            shares[i] = x / left[i % LANES];
+        }
+        Ok(Self { direction, shares })
+    }
+
+    /// Moves a row of `weights` to where rounding them to the nearest step of `scale` cancels.
+    pub(super) fn steer(&self, weights: &mut [f32], scale: f32) {
+        /// Adding this rounds a code, in vectors at any level.
+        const ROUNDER: f32 = (3 << 22) as f32;
+        let mut owed = [0.0; LANES];
+        let inputs = self.direction.chunks(LANES).zip(self.shares.chunks(LANES));
+        for (weights, (direction, shares)) in weights.chunks_mut(LANES).zip(inputs) {
+            for ((weight, owed), (x, share)) in weights
+                .iter_mut()
+                .zip(&mut owed)
+                .zip(direction.iter().zip(shares))
+            {
+                let exact = *weight / scale;
+                let code = (exact + *owed * share).clamp(-MAX_CODE, MAX_CODE) + ROUNDER - ROUNDER;
+                *owed += (exact - code) * x;
+                *weight = code * scale;
+            }
         }
     }
 }

@@ -93,6 +93,48 @@ fn each_treatment_cuts_the_error_at_any_width() {
 }
 
 #[test]
+fn compensation_cancels_the_error_on_the_mean_input() {
+    let cx = Context::new().unwrap();
+    for depth in [250, 384, 1000] {
+        let case = Case::new(depth);
+        let (magnitudes, mean) = (&case.ranges[..], &case.x[..depth]);
+        // The weights' own error, on the mean and on the other rows.
+        let errors = |method: WeightMethod<'_>| {
+            let rounded = case.weights(&cx, method).unwrap().dequantize(&cx).unwrap();
+            let error = |x: &[f32]| {
+                let rows = rounded.chunks(depth).zip(case.weight.chunks(depth));
+                rows.map(|(q, w)| {
+                    (0..depth)
+                        .map(|i| (q[i] - w[i]) * x[i])
+                        .sum::<f32>()
+                        .powi(2)
+                })
+                .sum::<f32>()
+            };
+            [error(mean), case.x.chunks(depth).skip(1).map(error).sum()]
+        };
+        let smoothed = errors(WeightMethod::Smoothed(magnitudes));
+        let without = errors(WeightMethod::Compensated {
+            magnitudes,
+            mean: &vec![0.0; depth],
+        });
+        let with = errors(WeightMethod::Compensated { magnitudes, mean });
+        assert!(
+            with[0] < without[0] / 4.0 && with[1] < without[1] * 1.2,
+            "{depth}: {with:?} {without:?}"
+        );
+        assert!(
+            without[1] < smoothed[1],
+            "{depth}: {without:?} {smoothed:?}"
+        );
+        for multiple in [2f32.powi(-100), -2f32.powi(120)] {
+            let mean = &Vec::from_iter(mean.iter().map(|x| x * multiple));
+            assert_eq!(errors(WeightMethod::Compensated { magnitudes, mean }), with);
+        }
+    }
+}
+
+#[test]
 fn a_file_keeps_the_treatment_for_every_cpu() {
     let (case, cx) = (Case::new(100), Context::new().unwrap());
     for (method, word) in [
@@ -126,6 +168,25 @@ fn what_cannot_be_rotated_is_refused() {
         "7 magnitudes for 8 inputs",
     );
     assert_refused(smoothed(&[f32::NAN; 8]), ErrorKind::Quantization, "input 0");
+    let compensated = |mean| {
+        case.weights(
+            &cx,
+            WeightMethod::Compensated {
+                magnitudes: &[1.0; 8],
+                mean,
+            },
+        )
+    };
+    assert_refused(
+        compensated(&[1.0; 9]),
+        ErrorKind::Shape,
+        "9 means for 8 inputs",
+    );
+    assert_refused(
+        compensated(&[f32::INFINITY; 8]),
+        ErrorKind::Quantization,
+        "input 0 has a mean of inf",
+    );
     let filters = View::new(&case.weight, &[OUTPUTS, 2, 2, 2]).unwrap();
     let rotated = QWeights::from_float_by(&cx, &filters, None, WeightMethod::Rotated);
     assert_refused(rotated, ErrorKind::Shape, "cannot be rotated");

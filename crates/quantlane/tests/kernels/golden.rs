@@ -292,6 +292,24 @@ fn rotated_linear() {
     }
 }
 
+#[test]
+fn compensated_weights() {
+    for cx in contexts() {
+        let (mut noise, mut hash) = (Noise(10), Hash::default());
+        for depth in [1, 63, 100, 384] {
+            let (weight, mean) = (noise.floats(20 * depth, 1.0), &noise.floats(depth, 4.0));
+            let magnitudes = &Vec::from_iter(mean.iter().map(|x| x * x));
+            let (weight, method) = (
+                View::new(&weight, &[20, depth]).unwrap(),
+                WeightMethod::Compensated { magnitudes, mean },
+            );
+            let weights = QWeights::from_float_by(&cx, &weight, None, method).unwrap();
+            hash.add_values(&weights.dequantize(&cx).unwrap());
+        }
+        assert_eq!(hash.0, 0x1234, "{cx:?}");
+    }
+}
+
 /// Checks the hash of the layer that `$pack` makes, over each activation, input and output.
 macro_rules! assert_layer {
     ($pack:expr, $noise:ident, $shape:expr, $expected:expr) => {{

@@ -62,7 +62,8 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         args.query.get_or_insert_with(|| SAMPLE_QUERY.into());
     }
     let mut input = Input::open(args.file.as_deref(), args.texts)?;
-    let (metadata, mut models) = model::load::<Metadata, _>(&args.model, DEFAULT_MODEL, open)?;
+    let (metadata, mut models) =
+        model::load::<Metadata, _>(&args.model, DEFAULT_MODEL, open, sample)?;
     let tokenizer = Tokenizer::new(&metadata, args.query.is_some())?;
     let mut query = None;
     if let Some(text) = args.query {
@@ -97,6 +98,15 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         Ok(())
     })?;
     input.finish()
+}
+
+/// What a model is calibrated on. One that cannot read it goes without, and any fault of its own shows on the user's texts.
+fn sample(metadata: &Metadata) -> Option<Batch> {
+    let tokens = Tokenizer::new(metadata, false)
+        .ok()?
+        .encode(crate::text::CALIBRATION)
+        .ok()?;
+    metadata.pack(&[tokens.ids]).ok()
 }
 
 /// Gathers texts into batches, and passes their embeddings on to the report.

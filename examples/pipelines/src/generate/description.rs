@@ -19,9 +19,6 @@ use crate::text::tokenizer_config::{TOKENIZER, TOKENIZER_CONFIG, TokenizerConfig
 /// A saved model has its [`Settings`] under this name.
 const SETTINGS: &str = "generator.json";
 
-/// Prose, dialogue, sums, code and lists. It only has to show which channels run large.
-const CALIBRATION: &str = include_str!("calibration.txt");
-
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Settings {
@@ -104,7 +101,9 @@ impl Generator {
                 ids,
             }
         };
-        let texts = [self.encode(CALIBRATION, true)?].into_iter().chain(chat);
+        let texts = [self.encode(crate::text::CALIBRATION, true)?]
+            .into_iter()
+            .chain(chat);
         Ok(texts.filter(|ids| !ids.is_empty()).map(sample).collect())
     }
 }

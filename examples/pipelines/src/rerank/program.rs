@@ -57,7 +57,7 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         args.texts = SAMPLES.map(OsString::from).into();
     }
     let mut input = Input::open(args.file.as_deref(), args.texts)?;
-    let (description, models) = model::load(&args.model, DEFAULT_MODEL, open)?;
+    let (description, models) = model::load(&args.model, DEFAULT_MODEL, open, |_| None)?;
     let mut scorer = Scorer {
         description,
         models,

@@ -11,6 +11,9 @@ pub mod tokenizer_config;
 use anyhow::{Context, Error, Result};
 use tokenizers::Tokenizer;
 
+/// Prose, dialogue, sums, code and lists. It only has to show which channels run large, and where their mean lies.
+pub(crate) const CALIBRATION: &str = include_str!("calibration.txt");
+
 /// The tokenizer of a `tokenizer.json`. A file may ask for padding and cutting, which transformers
 /// overrides too.
 pub fn tokenizer(json: &str, split_special_tokens: bool) -> Result<Tokenizer> {
