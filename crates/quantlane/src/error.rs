@@ -69,6 +69,7 @@ impl Error {
 
     /// Puts `subject` before the message, for a caller that knows what was being worked on.
     #[must_use]
+    #[doc(hidden)]
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
         self

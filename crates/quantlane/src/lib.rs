@@ -117,6 +117,7 @@ pub use view::{View, ViewMut};
 /// ReLU and scatter on contiguous tensors so small that views would cost more than the work.
 ///
 /// Each gives `None` for whatever it does not take, errors included. The general form then answers.
+#[doc(hidden)]
 pub mod small {
     pub use crate::ops::relu::rectify_small as leaky_relu;
     pub use crate::ops::scatter::{Dense, scatter_small as scatter};

@@ -62,6 +62,7 @@ impl<'a, T: Element> View<'a, T> {
     }
 
     /// The buffer, the offset and the strides, as [`strided`](Self::strided) takes them.
+    #[doc(hidden)]
     pub fn raw_parts(&self) -> (&'a [T], usize, &[isize]) {
         (self.data, self.layout.offset, &self.layout.strides)
     }

@@ -218,6 +218,7 @@ impl Pool2dOptions {
     ///
     /// # Errors
     /// [`Shape`](crate::ErrorKind::Shape), as [`max_pool2d`](crate::max_pool2d) gives it.
+    #[doc(hidden)]
     pub fn windows(self, shape: &[usize]) -> Result<[Vec<Window>; 2]> {
         let (op, (_, slides)) = ("pool2d", self.floored("pool2d", shape)?);
         let along = |axis: usize| {

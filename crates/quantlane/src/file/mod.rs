@@ -401,6 +401,7 @@ impl ModelFile {
     }
 
     /// The JSON in which a quantizer has described the model, if one has. It is the manifest's `model`.
+    #[doc(hidden)]
     pub fn model_json(&self) -> Option<&str> {
         self.entries.model.as_deref().map(RawValue::get)
     }
@@ -409,6 +410,7 @@ impl ModelFile {
     ///
     /// # Errors
     /// [`Format`](crate::ErrorKind::Format) unless it is JSON.
+    #[doc(hidden)]
     pub fn set_model_json(&mut self, json: String) -> Result<()> {
         self.entries.model = Some(RawValue::from_string(json).map_err(malformed)?);
         Ok(())
@@ -418,12 +420,14 @@ impl ModelFile {
     ///
     /// # Errors
     /// As [`to_bytes`](Self::to_bytes).
+    #[doc(hidden)]
     pub fn saved_len(&self) -> Result<usize> {
         let pieces = encode::serialize_entries(&self.entries)?;
         Ok(pieces.iter().map(|piece| piece.len()).sum())
     }
 
     /// The bytes that the tensors of the entry `name` take there.
+    #[doc(hidden)]
     pub fn entry_len(&self, name: &str) -> Option<usize> {
         self.entries.get(name).map(encode::entry_bytes)
     }
@@ -432,6 +436,7 @@ impl ModelFile {
     ///
     /// # Errors
     /// As [`tensor`](Self::tensor).
+    #[doc(hidden)]
     pub fn take_tensor(&mut self, name: &str) -> Result<Array<f32>> {
         self.stored_tensor(name)?;
         let entry = self.entries.remove(name).expect("it was just found");
@@ -446,6 +451,7 @@ impl ModelFile {
     }
 
     /// The weights of the linear or convolution layer called `name`, with no copy.
+    #[doc(hidden)]
     pub fn stored_weights(&self, name: &str) -> Option<&QWeights> {
         match self.entries.get(name)? {
             Entry::Linear(layer, _) | Entry::Conv2d(layer, _) | Entry::ConvTranspose(layer, _) => {
@@ -459,6 +465,7 @@ impl ModelFile {
     ///
     /// # Errors
     /// As [`params`](Self::params).
+    #[doc(hidden)]
     pub fn stored_tensor(&self, name: &str) -> Result<&Array<f32>> {
         match self.entries.get(name) {
             Some(Entry::Tensor(tensor)) => Ok(tensor),

@@ -57,6 +57,7 @@ impl<'a> BatchNorm<'a> {
     ///
     /// # Errors
     /// [`Shape`](crate::ErrorKind::Shape) unless it has one entry for each of `bias`.
+    #[doc(hidden)]
     pub fn fold_into(&self, weights: &mut [f32], bias: &mut [f32]) -> Result<()> {
         self.check(bias.len())?;
         let rows = weights.chunks_mut((weights.len() / bias.len().max(1)).max(1));

@@ -59,6 +59,7 @@ impl QEmbedding {
     }
 
     /// The table of an output `layer`, which reads its rows from that one's packed weights and holds none of its own.
+    #[doc(hidden)]
     pub fn tied(layer: &QLinear) -> Self {
         Self {
             weights: Arc::default(),
@@ -67,6 +68,7 @@ impl QEmbedding {
     }
 
     /// The layer that it is [tied](Self::tied) to, if it is.
+    #[doc(hidden)]
     pub fn output_layer(&self) -> Option<&QLinear> {
         self.tied.as_ref()
     }

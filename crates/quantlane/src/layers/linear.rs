@@ -89,6 +89,7 @@ impl QLinear {
     }
 
     /// What [`with_folded_norm`](Self::with_folded_norm) has said.
+    #[doc(hidden)]
     pub fn has_folded_norm(&self) -> bool {
         self.folded_norm
     }

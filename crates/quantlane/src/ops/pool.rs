@@ -19,6 +19,7 @@ const MAX_WINDOW: usize = 32_768;
 
 impl Pool2dOptions {
     /// The most pixels that a window of [`avg_pool2d`] may have.
+    #[doc(hidden)]
     pub const MAX_AVERAGED: usize = MAX_WINDOW;
 }
 
