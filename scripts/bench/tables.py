@@ -163,4 +163,5 @@ def tables(machines: list[Machine]) -> dict[str, Table]:
             operation_peer,
         ),
         "arm": arm(),
+        "wasm": pivot(machines, lambda row: row["group"] == "wasm", errors=True),
     }
