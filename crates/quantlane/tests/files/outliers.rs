@@ -113,7 +113,6 @@ fn compensation_cancels_the_error_on_the_mean_input() {
             };
             [error(mean), case.x.chunks(depth).skip(1).map(error).sum()]
         };
-        let smoothed = errors(WeightMethod::Smoothed(magnitudes));
         let without = errors(WeightMethod::Compensated {
             magnitudes,
             mean: &vec![0.0; depth],
@@ -123,15 +122,28 @@ fn compensation_cancels_the_error_on_the_mean_input() {
             with[0] < without[0] / 4.0 && with[1] < without[1] * 1.2,
             "{depth}: {with:?} {without:?}"
         );
-        assert!(
-            without[1] < smoothed[1],
-            "{depth}: {without:?} {smoothed:?}"
-        );
         for multiple in [2f32.powi(-100), -2f32.powi(120)] {
             let mean = &Vec::from_iter(mean.iter().map(|x| x * multiple));
             assert_eq!(errors(WeightMethod::Compensated { magnitudes, mean }), with);
         }
     }
+}
+
+#[test]
+fn compensation_evens_out_an_input_with_large_weights() {
+    let (mut case, cx) = (Case::new(384), Context::new().unwrap());
+    case.weight
+        .iter_mut()
+        .skip(9)
+        .step_by(384)
+        .for_each(|weight| *weight *= 50.0);
+    let (magnitudes, mean) = (&case.ranges[..], &[0.0; 384][..]);
+    let [smoothed, evened] = [
+        WeightMethod::Smoothed(magnitudes),
+        WeightMethod::Compensated { magnitudes, mean },
+    ]
+    .map(|method| case.error(&cx, method));
+    assert!(evened < 0.8 * smoothed, "{evened} {smoothed}");
 }
 
 #[test]

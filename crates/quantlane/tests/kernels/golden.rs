@@ -306,7 +306,7 @@ fn compensated_weights() {
             let weights = QWeights::from_float_by(&cx, &weight, None, method).unwrap();
             hash.add_values(&weights.dequantize(&cx).unwrap());
         }
-        assert_eq!(hash.0, 0x1234, "{cx:?}");
+        assert_eq!(hash.0, 0xea61_3d9b_8890_6f45, "{cx:?}");
     }
 }
 

@@ -9,8 +9,7 @@ use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
-use super::steps::{Loop, QUAD, add_spills, shuffle};
-use crate::arch::x86::avx2::Haswell;
+use super::steps::{Loop, QUAD, Steps, add_spills, shuffle};
 use crate::arch::x86::ymm::Unit;
 use crate::arch::{Arch, Native};
 use crate::gemm::microkernel::{Panel, Prefetch};
@@ -36,17 +35,17 @@ pub(crate) fn has_one_multiplier() -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct SplitSums(pub(crate) Haswell);
+pub(crate) struct SplitSums<T>(pub(crate) T);
 
-impl Loop for SplitSums {
-    type Target = Haswell;
+impl<T: Steps<Unit = Unit>> Loop for SplitSums<T> {
+    type Target = T;
     const NAME: &str = "avx2 split";
     const MR: usize = 2;
     /// Half fours gain less here than their spills cost.
     const FOURS: &[usize] = &[2, 0];
 
     #[inline(always)]
-    fn target(self) -> Haswell {
+    fn target(self) -> T {
         self.0
     }
 
@@ -86,7 +85,7 @@ impl Loop for SplitSums {
                 }
                 unroll!(r < R => sums[r][0] = parts[r].added_to(sums[r][0]));
             }
-            add_spills::<Haswell, R, V>(rows, panel.metadata, sums)
+            add_spills::<T, R, V>(rows, panel.metadata, sums)
         }
     }
 }
