@@ -57,13 +57,6 @@ pub(super) enum Scoring {
     Regression,
 }
 
-/// The parts of a timm `config.json` that matter here.
-#[derive(Deserialize)]
-struct Config {
-    num_classes: usize,
-    pretrained_cfg: Preprocess,
-}
-
 /// Class names, in timm's form or in that of transformers.
 #[derive(Deserialize)]
 struct Labels {
@@ -84,9 +77,9 @@ impl Card {
             name.map_or("no architecture".into(), Value::to_string)
         );
         check_network(&json)?;
-        let config = Config::deserialize(config).context(CONFIG)?;
-        config.pretrained_cfg.check().context(CONFIG)?;
-        Self::new(config.pretrained_cfg, config.num_classes, &json)
+        let preprocess = Preprocess::from_timm(&json.part("pretrained_cfg")?)?;
+        preprocess.check().context(CONFIG)?;
+        Self::new(preprocess, json.require("num_classes")?, &json)
     }
 
     /// Takes the names of that many `classes`, and how they are scored, from the `config.json`.

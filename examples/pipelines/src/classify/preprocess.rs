@@ -67,6 +67,18 @@ impl Default for Preprocess {
 }
 
 impl Preprocess {
+    /// Reads a `pretrained_cfg` a key at a time, so that an error names its key.
+    pub(super) fn from_timm(json: &Json) -> Result<Self> {
+        Ok(Self {
+            input_size: json.require("input_size")?,
+            interpolation: json.require("interpolation")?,
+            crop_pct: json.require("crop_pct")?,
+            crop_mode: json.get("crop_mode")?.unwrap_or_default(),
+            mean: json.require("mean")?,
+            std: json.require("std")?,
+        })
+    }
+
     /// That of a ViT's `preprocessor_config.json`, for a model that takes photos of `side`.
     pub(super) fn from_transformers(json: &Json, side: u32) -> Result<Self> {
         for key in ["image_processor_type", "feature_extractor_type"] {

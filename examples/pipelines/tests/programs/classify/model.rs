@@ -133,7 +133,11 @@ fn names_come_from_either_kind_of_config_or_are_numbers() {
 #[test]
 fn a_wrong_model_gets_one_line() {
     type Damage = fn(&mut Tiny);
-    let cases: [(Damage, &str); 9] = [
+    let cases: [(Damage, &str); 10] = [
+        (
+            |m| m.config["pretrained_cfg"]["crop_pct"] = json!("n/a"),
+            "pretrained_cfg: crop_pct",
+        ),
         (
             |m| m.config = json!({"model_type": "bert"}),
             "describes \"bert\"",
