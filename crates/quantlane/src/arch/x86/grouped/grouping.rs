@@ -50,11 +50,11 @@ pub(super) struct Spill {
 }
 
 impl Grouping {
-    /// Packs one panel's rows, a whole number of chunks, with the first of `choices` of [`fours`](Self::fours) that pays.
+    /// Packs one panel's rows, a whole number of chunks, with the most [`fours`](Self::fours) that pay.
     pub(super) fn pack(
         simd: Avx2,
         rows: &[WeightRow],
-        choices: &[usize],
+        half_fours: bool,
         packed: &mut [u8],
     ) -> Result<Self> {
         let windows = rows.as_chunks::<WINDOW>().0;
@@ -78,7 +78,10 @@ impl Grouping {
                 fours == 0 || 4 * spills <= windows.len().min(done + grace)
             })
         };
-        let fours = choices.iter().copied().find(&mut succeeds).unwrap_or(0);
+        let mut choices = [2, 1, 0]
+            .into_iter()
+            .filter(|&fours| fours != 1 || half_fours);
+        let fours = choices.find(&mut succeeds).unwrap_or(0);
         let mut grouping = Self {
             fours,
             ..Self::default()

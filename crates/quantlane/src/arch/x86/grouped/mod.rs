@@ -2,6 +2,7 @@
 //! that it cannot saturate.
 
 mod arrange;
+mod chunks;
 mod grouping;
 mod split;
 mod steps;
@@ -25,18 +26,15 @@ pub(super) use steps::{QUAD, Steps};
 /// Packs for this tile, or for [`Widening`] if the weights are too heavy to group, as uniformly
 /// random ones are, or so shallow that they would be padding in large part.
 pub(super) fn pack(inner: impl Loop, packing: &mut Packing) -> Result<Box<dyn Packed>> {
-    let grouped = Panels::new(packing, Grouped(inner), CHUNK)?;
+    let depth = packing.b.shape()[0];
     // Widening takes about half as long again as pairs do, but skips the padding. A spill takes as long as four rows.
-    let spills: usize = grouped
-        .metadata
-        .iter()
-        .map(|metadata| metadata.spills.len())
-        .sum();
-    let (panels, depth) = (grouped.metadata.len(), packing.b.shape()[0]);
-    if panels * grouped.pitch() + 4 * spills <= panels * depth * 7 / 5 {
-        return Ok(Box::new(grouped));
+    if let Some(rows_to_spare) = (depth * 7 / 5).checked_sub(depth.next_multiple_of(CHUNK)) {
+        let grouped = Panels::new(packing, Grouped(inner), CHUNK)?;
+        let spills = grouped.metadata.iter().map(|panel| panel.spills.len());
+        if 4 * spills.sum::<usize>() <= grouped.metadata.len() * rows_to_spare {
+            return Ok(Box::new(grouped));
+        }
     }
-    drop(grouped);
     packing.boxed(Widening(inner.target()))
 }
 
@@ -56,7 +54,7 @@ impl<T: Loop> Tile for Grouped<T> {
         let Level::Avx2(simd) = cx.level() else {
             unreachable!("only a context for AVX2 packs for this tile");
         };
-        Grouping::pack(simd, plain.as_chunks().0, T::FOURS, packed)
+        Grouping::pack(simd, plain.as_chunks().0, T::HALF_FOURS, packed)
     }
 
     fn unpack(panel: Panel<Grouping>, _: usize, plain: &mut [i8]) {
@@ -109,9 +107,7 @@ impl<T: Loop> Microkernel for Grouped<T> {
         let sums = unsafe {
             match panel.metadata.fours {
                 0 => T::multiply::<0, R, V>(rows, panel, next, sums),
-                1 if const { T::FOURS.len() == 3 } => {
-                    T::multiply::<1, R, V>(rows, panel, next, sums)
-                }
+                1 if T::HALF_FOURS => T::multiply::<1, R, V>(rows, panel, next, sums),
                 _ => T::multiply::<2, R, V>(rows, panel, next, sums),
             }
         };

@@ -6,10 +6,10 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
-use std::mem::MaybeUninit;
 
+use super::chunks::{Chunks, Shuffled};
 use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
-use super::steps::{Loop, QUAD, Steps, add_spills, shuffle};
+use super::steps::{Loop, QUAD, Steps, add_spills};
 use crate::arch::x86::ymm::Unit;
 use crate::arch::{Arch, Native};
 use crate::gemm::microkernel::{Panel, Prefetch};
@@ -41,8 +41,8 @@ impl<T: Steps<Unit = Unit>> Loop for SplitSums<T> {
     type Target = T;
     const NAME: &str = "avx2 split";
     const MR: usize = 2;
-    /// Half fours gain less here than their spills cost.
-    const FOURS: &[usize] = &[2, 0];
+    /// They gain less here than their spills cost.
+    const HALF_FOURS: bool = false;
 
     #[inline(always)]
     fn target(self) -> T {
@@ -56,30 +56,15 @@ impl<T: Steps<Unit = Unit>> Loop for SplitSums<T> {
         next: Prefetch,
         mut sums: [[Unit; V]; R],
     ) -> [[Unit; V]; R] {
-        let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
-        let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
-        let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
-        // SAFETY: the caller's contract. The panel and every row have each of the chunks, and `shuffled` has each row's
-        // quads of one before they are read.
+        let mut shuffled = Shuffled::uninit();
+        // SAFETY: the caller's contract, and the chunks are taken in order.
         unsafe {
-            if chunks > 0 {
-                shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
-            }
+            let mut chunks = Chunks::<FOURS, R>::new(rows, &panel, &mut shuffled);
             let mut chunk = 0;
-            while chunk < chunks {
-                let (mut parts, end) = ([Parts::zero(); R], chunks.min(chunk + RUN));
+            while chunk < chunks.count {
+                let (mut parts, end) = ([Parts::zero(); R], chunks.count.min(chunk + RUN));
                 while chunk < end {
-                    next.prefetch::<R>(8 * chunk);
-                    next.prefetch::<R>(8 * chunk + 4);
-                    if chunk + 1 < chunks {
-                        (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(
-                            rows,
-                            bytes,
-                            chunk + 1,
-                        ));
-                    }
-                    let quads = shuffled.add(chunk % 2).cast::<u8>();
-                    let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
+                    let (quads, weights) = chunks.take(chunk, next);
                     add_chunk::<FOURS, R>(&mut parts, quads, weights);
                     chunk += 1;
                 }
@@ -98,7 +83,7 @@ impl<T: Steps<Unit = Unit>> Loop for SplitSums<T> {
 #[inline(always)]
 unsafe fn add_chunk<const FOURS: usize, const R: usize>(
     parts: &mut [Parts; R],
-    quads: *const u8,
+    quads: *const i32,
     weights: *const u8,
 ) {
     assert!(R <= 2);
@@ -134,7 +119,7 @@ unsafe fn add_chunk<const FOURS: usize, const R: usize>(
 #[inline]
 #[target_feature(enable = "avx2")]
 unsafe fn products<const STEP: usize, const R: usize>(
-    quads: *const u8,
+    quads: *const i32,
     weights: *const u8,
 ) -> Unit {
     let (x, y);

@@ -1,11 +1,9 @@
 //! The inner loop of the grouped tile, at either width.
 
-use std::arch::x86_64::*;
-use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use super::arrange::NEGATED;
-use super::grouping::{CHUNK, CHUNK_BYTES, Grouping};
+use super::chunks::{Chunks, Shuffled};
+use super::grouping::Grouping;
 use crate::gemm::microkernel::{Panel, Prefetch};
 use crate::simd::target::{Dot, Target};
 use crate::simd::{LANES, unroll};
@@ -50,8 +48,8 @@ pub(crate) trait Loop: Copy + Send + Sync + UnwindSafe + RefUnwindSafe + 'static
     type Target: Steps;
     const NAME: &str;
     const MR: usize;
-    /// The values of [`Grouping::fours`] that it takes, in the order to try them. The last is 0.
-    const FOURS: &[usize];
+    /// Whether it takes panels whose [`Grouping::fours`] is 1.
+    const HALF_FOURS: bool;
 
     fn target(self) -> Self::Target;
 
@@ -71,7 +69,7 @@ impl<T: Steps> Loop for T {
     type Target = T;
     const NAME: &str = <T as Steps>::NAME;
     const MR: usize = <T as Steps>::MR;
-    const FOURS: &[usize] = &[2, 1, 0];
+    const HALF_FOURS: bool = true;
 
     #[inline(always)]
     fn target(self) -> T {
@@ -85,29 +83,12 @@ impl<T: Steps> Loop for T {
         next: Prefetch,
         mut sums: [[T::Unit; V]; R],
     ) -> [[T::Unit; V]; R] {
-        let (bytes, chunks) = (panel.bytes.as_ptr(), panel.depth / CHUNK);
-        // In memory, from where a broadcast needs no vector port. Each chunk is shuffled while the one
-        // before is multiplied, which hides the round trip.
-        let mut shuffled = MaybeUninit::<[[__m256i; R]; 2]>::uninit();
-        let shuffled = shuffled.as_mut_ptr().cast::<[__m256i; R]>();
-        // SAFETY: the panel and every row have each of the chunks, and `shuffled` has each row's quads
-        // of one before they are read.
+        let mut shuffled = Shuffled::uninit();
+        // SAFETY: the caller's contract, and the chunks are taken in order.
         unsafe {
-            if chunks > 0 {
-                shuffled.write(shuffle::<FOURS, R>(rows, bytes, 0));
-            }
-            for chunk in 0..chunks {
-                next.prefetch::<R>(8 * chunk);
-                next.prefetch::<R>(8 * chunk + 4);
-                if chunk + 1 < chunks {
-                    (shuffled.add((chunk + 1) % 2)).write(shuffle::<FOURS, R>(
-                        rows,
-                        bytes,
-                        chunk + 1,
-                    ));
-                }
-                let quads = shuffled.add(chunk % 2).cast::<i32>();
-                let weights = bytes.add(chunk * CHUNK_BYTES + CHUNK);
+            let mut chunks = Chunks::<FOURS, R>::new(rows, &panel, &mut shuffled);
+            for chunk in 0..chunks.count {
+                let (quads, weights) = chunks.take(chunk, next);
                 macro_rules! steps {
                 ($($quad:literal)+) => {$(
                     if const { FOURS > $quad / 2 % 2 } {
@@ -190,30 +171,5 @@ unsafe fn two_quads_of_each_row<T: Steps, const R: usize, const V: usize, const 
         each_row!(sums, |unit, ROW| T::two_quads::<ROW, Q>(
             unit, quads, held, weights
         ));
-    }
-}
-
-/// A chunk of each row, in the order and with the signs of the panel's.
-///
-/// # Safety
-/// As [`Loop::multiply`], and the chunk must exist.
-#[inline(always)]
-pub(super) unsafe fn shuffle<const FOURS: usize, const R: usize>(
-    rows: [*const u8; R],
-    panel: *const u8,
-    chunk: usize,
-) -> [__m256i; R] {
-    // SAFETY: the caller's contract.
-    unsafe {
-        let control = _mm256_loadu_si256(panel.add(chunk * CHUNK_BYTES).cast());
-        let negated = _mm256_cmpgt_epi8(control, _mm256_set1_epi8(NEGATED as i8 - 1));
-        let mut codes = [control; R];
-        unroll!(r < R => {
-            codes[r] = _mm256_shuffle_epi8(_mm256_loadu_si256(rows[r].add(chunk * CHUNK).cast()), control);
-            if FOURS > 0 {
-                codes[r] = _mm256_xor_si256(codes[r], negated);
-            }
-        });
-        codes
     }
 }
