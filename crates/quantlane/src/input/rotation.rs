@@ -45,9 +45,8 @@ impl Rotation {
 
     /// The factors that move half of each input's excess over the median range into the weights.
     pub(crate) fn smoothing(op: &'static str, ranges: &[f32]) -> Result<Vec<f32>> {
-        let mut live = collected(op, ranges.iter().copied().filter(|&range| range > 0.0))?;
-        live.sort_unstable_by(f32::total_cmp);
-        let median = live.get(live.len() / 2).copied().unwrap_or(1.0);
+        let live = ranges.iter().filter(|&&range| range > 0.0);
+        let median = median(op, live.copied().map(f64::from))? as f32;
         let factor = |range: &f32| 1.0 / (range / median).clamp(1.0, MAX_EXCESS).sqrt();
         collected(op, ranges.iter().map(factor))
     }
@@ -56,17 +55,11 @@ impl Rotation {
     /// to its entry of `energies`.
     pub(crate) fn even_out(op: &'static str, factors: &mut [f32], energies: &[f64]) -> Result<()> {
         let is_live = |energy: &f64| energy.is_normal();
-        let mut live = collected(op, energies.iter().copied().filter(is_live))?;
-        live.sort_unstable_by(f64::total_cmp);
-        for (factor, energy) in factors
-            .iter_mut()
-            .zip(energies)
-            .filter(|(_, energy)| is_live(energy))
-        {
-            *factor *= (energy / live[live.len() / 2])
-                .sqrt()
-                .sqrt()
-                .clamp(0.25, 4.0) as f32;
+        let median = median(op, energies.iter().copied().filter(is_live))?;
+        for (factor, energy) in factors.iter_mut().zip(energies) {
+            if is_live(energy) {
+                *factor *= (energy / median).sqrt().sqrt().clamp(0.25, 4.0) as f32;
+            }
         }
         Ok(())
     }
@@ -121,6 +114,13 @@ impl Rotation {
         }
         Ok(())
     }
+}
+
+/// The upper median, or 1 if there are no values.
+fn median(op: &'static str, values: impl Iterator<Item = f64>) -> Result<f64> {
+    let mut values = collected(op, values)?;
+    values.sort_unstable_by(f64::total_cmp);
+    Ok(values.get(values.len() / 2).copied().unwrap_or(1.0))
 }
 
 impl PartialEq for Rotation {

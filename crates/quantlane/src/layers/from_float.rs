@@ -3,7 +3,7 @@
 use super::batch_norm::BatchNorm;
 use super::rounding::{Feedback, round_window};
 use super::weights::{OP, QWeights, channels, check_lens};
-use crate::buffer::{collected, copied, reserved, zeroed};
+use crate::buffer::{copied, reserved, zeroed};
 use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::input::Rotation;
@@ -100,7 +100,12 @@ impl QWeights {
         check_lens(channels, [("bias", &bias)])?;
         norm.map(|norm| norm.check(channels)).transpose()?;
         let rotation = rotation(cx, weight, method)?;
-        let feedback = feedback(cx, method, rotation.as_ref())?;
+        let feedback = match (method, &rotation) {
+            (WeightMethod::Compensated { mean, .. }, Some(rotation)) => {
+                Some(Feedback::new(cx.level(), OP, mean, rotation)?)
+            }
+            _ => None,
+        };
         let window = match method {
             WeightMethod::Cancelling => shape[2..].iter().product(),
             _ => 1,
@@ -208,27 +213,6 @@ fn rotation(cx: &Context, weight: &View<f32>, method: WeightMethod) -> Result<Op
         Rotation::even_out(OP, &mut factors, &energies)?;
     }
     Rotation::new(OP, inputs, Some(&factors)).map(Some)
-}
-
-/// The error feedback that `method` asks for.
-fn feedback(
-    cx: &Context,
-    method: WeightMethod,
-    rotation: Option<&Rotation>,
-) -> Result<Option<Feedback>> {
-    let (WeightMethod::Compensated { mean, .. }, Some(rotation)) = (method, rotation) else {
-        return Ok(None);
-    };
-    let largest = mean
-        .iter()
-        .fold(f32::MIN_POSITIVE, |largest, x| x.abs().max(largest));
-    let mut direction = zeroed(OP, rotation.padded_depth())?;
-    rotation.apply(
-        cx.level(),
-        &collected(OP, mean.iter().map(|x| x / largest))?,
-        &mut direction,
-    );
-    Feedback::new(OP, direction).map(Some)
 }
 
 /// Refuses `values` unless each of the `inputs` has one, which is finite and at least `least`.

@@ -1,8 +1,9 @@
 //! Rounding weights so that their errors cancel.
 
-use crate::buffer::zeroed;
+use crate::buffer::{copied, zeroed};
 use crate::error::Result;
-use crate::simd::LANES;
+use crate::input::Rotation;
+use crate::simd::{LANES, Level};
 
 const MAX_CODE: f32 = 127.0;
 
@@ -34,12 +35,18 @@ pub(super) struct Feedback {
 }
 
 impl Feedback {
-    /// `direction` is finite.
-    pub(super) fn new(op: &'static str, mut direction: Vec<f32>) -> Result<Self> {
-        let largest = direction
-            .iter()
-            .fold(f32::MIN_POSITIVE, |largest, x| x.abs().max(largest));
-        direction.iter_mut().for_each(|x| *x /= largest);
+    /// For the direction of `mean`, which is finite, after `rotation`.
+    pub(super) fn new(
+        level: Level,
+        op: &'static str,
+        mean: &[f32],
+        rotation: &Rotation,
+    ) -> Result<Self> {
+        let (mut mean, mut direction) = (copied(op, mean)?, zeroed(op, rotation.padded_depth())?);
+        // Once so that the rotation cannot overflow, and again so that the squares cannot.
+        normalize(&mut mean);
+        rotation.apply(level, &mean, &mut direction);
+        normalize(&mut direction);
         // Damping, without which a chain's last weights would move far to cancel very little.
         let energy = direction.iter().map(|x| x * x).sum::<f32>().max(1.0);
         let (mut left, mut shares) = (
@@ -72,6 +79,14 @@ impl Feedback {
             }
         }
     }
+}
+
+/// Divides by the largest magnitude.
+fn normalize(values: &mut [f32]) {
+    let largest = values
+        .iter()
+        .fold(f32::MIN_POSITIVE, |largest, x| x.abs().max(largest));
+    values.iter_mut().for_each(|x| *x /= largest);
 }
 
 #[cfg(test)]
