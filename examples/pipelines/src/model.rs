@@ -173,7 +173,7 @@ pub(crate) fn load<D: Description, I>(
     args: &ModelArgs,
     default: &str,
     open: Open<D::Config, I>,
-    sample: fn(&D) -> Option<I>,
+    sample: impl FnMut(&D) -> Option<I>,
 ) -> Result<(D, Models<I>)> {
     let load = || {
         let found = Found::<D>::new(args.source(default)?)?;

@@ -62,12 +62,17 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
         args.query.get_or_insert_with(|| SAMPLE_QUERY.into());
     }
     let mut input = Input::open(args.file.as_deref(), args.texts)?;
-    let (metadata, mut models) =
-        model::load::<Metadata, _>(&args.model, DEFAULT_MODEL, open, sample)?;
-    let tokenizer = Tokenizer::new(&metadata, args.query.is_some())?;
+    // A tokenizer can take a second to parse, so calibration's is kept.
+    let mut parsed = None;
+    let (metadata, mut models) = model::load(&args.model, DEFAULT_MODEL, open, |metadata| {
+        sample(metadata, parsed.insert(Tokenizer::new(metadata).ok()?))
+    })?;
+    let mut tokenizer = parsed.map_or_else(|| Tokenizer::new(&metadata), Ok)?;
     let mut query = None;
     if let Some(text) = args.query {
-        let ids = encode(&tokenizer.for_query(), "the query", &text)?;
+        let prompts = &metadata.settings.prompts;
+        let ids = encode(&tokenizer.with_prompt(&prompts.query), "the query", &text)?;
+        tokenizer = tokenizer.with_prompt(&prompts.document);
         if let Some(name) = &metadata.settings.similarity {
             bail!("cannot rank: the model's similarity_fn_name is {name:?}, not \"cosine\"");
         }
@@ -101,11 +106,8 @@ fn run(mut args: Args, open: Open<Config, Batch>) -> Result<()> {
 }
 
 /// What a model is calibrated on. One that cannot read it goes without, and any fault of its own shows on the user's texts.
-fn sample(metadata: &Metadata) -> Option<Batch> {
-    let tokens = Tokenizer::new(metadata, false)
-        .ok()?
-        .encode(crate::text::CALIBRATION)
-        .ok()?;
+fn sample(metadata: &Metadata, tokenizer: &Tokenizer) -> Option<Batch> {
+    let tokens = tokenizer.encode(crate::text::CALIBRATION).ok()?;
     metadata.pack(&[tokens.ids]).ok()
 }
 

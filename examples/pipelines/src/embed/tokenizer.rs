@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token, TruncationDirection};
 
 use super::metadata::Metadata;
-use super::settings::Prompts;
+
 use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 
 #[derive(Clone)]
@@ -15,7 +15,6 @@ pub struct Tokenizer {
     inner: Rc<tokenizers::Tokenizer>,
     /// What goes before each text.
     prompt: String,
-    query_prompt: String,
     cut_side: TruncationDirection,
     /// The model's length, less the special tokens.
     room: usize,
@@ -28,8 +27,8 @@ pub struct Tokens {
 }
 
 impl Tokenizer {
-    /// For texts that are `ranked` against a query, or that stand alone.
-    pub fn new(metadata: &Metadata, ranked: bool) -> Result<Self> {
+    /// For texts that stand alone.
+    pub fn new(metadata: &Metadata) -> Result<Self> {
         let settings = &metadata.settings;
         let inner =
             crate::text::tokenizer(&metadata.tokenizer_json, settings.split_special_tokens)?;
@@ -41,15 +40,9 @@ impl Tokenizer {
         let room = length.checked_sub(special).filter(|&room| room > 0);
         let room =
             room.with_context(|| format!("a length of {length} tokens has no room for text"))?;
-        let Prompts {
-            default,
-            query,
-            document,
-        } = settings.prompts.clone();
         Ok(Self {
             inner: Rc::new(inner),
-            prompt: if ranked { document } else { default },
-            query_prompt: query,
+            prompt: settings.prompts.default.clone(),
             cut_side: if settings.cut_start {
                 TruncationDirection::Left
             } else {
@@ -59,9 +52,9 @@ impl Tokenizer {
         })
     }
 
-    pub fn for_query(&self) -> Self {
+    pub fn with_prompt(&self, prompt: &str) -> Self {
         Self {
-            prompt: self.query_prompt.clone(),
+            prompt: prompt.into(),
             ..self.clone()
         }
     }
