@@ -1,6 +1,7 @@
 //! Models that nobody rewrites: Burn's through the compiler, and candle's on the stand-in for candle-nn.
 
 mod burn_operations;
+mod edited;
 mod fusions;
 mod random;
 mod refusals;

@@ -12,7 +12,7 @@ use quantlane_integration::{Result, noise};
 
 use crate::{error, values};
 
-fn released<F: From<quantlane::ModelFile>>(name: &str) -> Result<(F, Vec<f32>)> {
+pub fn released<F: From<quantlane::ModelFile>>(name: &str) -> Result<(F, Vec<f32>)> {
     let folder = env!("CARGO_MANIFEST_DIR");
     let file =
         quantlane::ModelFile::load(format!("{folder}/tests/released/0.1.2-{name}.safetensors"))?;
@@ -30,7 +30,7 @@ fn a_compiled_unet() -> Result<()> {
     Ok(())
 }
 
-fn prompt() -> (Tensor<2, Int>, Cache) {
+pub fn prompt() -> (Tensor<2, Int>, Cache) {
     (
         Tensor::from_data([[3, 49, 0, 7]], &Device::flex()),
         Cache::new(),
@@ -48,7 +48,7 @@ fn a_compiled_llama() -> Result<()> {
 }
 
 /// A model on the stand-in, which gives its answer when called.
-fn in_candle(
+pub fn in_candle(
     vb: VarBuilder,
 ) -> candle_core::Result<impl Fn() -> candle_core::Result<Vec<f32>> + use<>> {
     let up = nn::conv_transpose1d(2, 3, 2, Default::default(), vb.pp("up"))?;
