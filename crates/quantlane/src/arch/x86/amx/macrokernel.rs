@@ -7,8 +7,9 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::Avx512;
 
-use super::registers::{Extent, Registers, TMM_BYTES, TMM_ROWS};
+use super::registers::Registers;
 use super::rows::Group;
+use super::{Extent, TMM_BYTES, TMM_ROWS};
 use crate::arch::x86::avx512_vnni::IceLake;
 use crate::arch::{Arch, Native};
 use crate::gemm::epilogue::fusion::{Fusion, GENERAL, by_fusion};

@@ -2,6 +2,7 @@
 //! small to repay moving the rows into its registers and the sums out.
 
 mod macrokernel;
+#[cfg_attr(quantlane_soft_amx, path = "soft_registers.rs")]
 mod registers;
 mod rows;
 
@@ -16,9 +17,14 @@ use crate::gemm::tile::{Packed, Packing, Panels};
 use crate::simd::LANES;
 use crate::simd::target::Target;
 use macrokernel::{MR, Macrokernel};
-use registers::{Permit, TMM_BYTES};
+use registers::Permit;
 
 pub(super) use rows::PackedRows;
+
+/// The rows of a register.
+const TMM_ROWS: usize = 16;
+/// The bytes of one of them.
+const TMM_BYTES: usize = 64;
 
 /// With fewer rows, VNNI keeps up with the weights.
 const FEWEST_ROWS: usize = 5;
@@ -28,6 +34,13 @@ const BLOCK_BYTES: usize = 768 << 10;
 
 /// Past this, a larger block gains nothing.
 const MOST_ROWS: usize = 512;
+
+/// Which quarters of a square of sums are in use, beside the upper left one.
+#[derive(Clone, Copy)]
+struct Extent {
+    tall: bool,
+    wide: bool,
+}
 
 /// Ice Lake's vectors, and the matrix registers.
 #[derive(Clone, Copy, Debug)]

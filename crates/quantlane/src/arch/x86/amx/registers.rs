@@ -8,6 +8,7 @@ use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
+use super::{Extent, TMM_BYTES, TMM_ROWS};
 use crate::arch::x86::avx512_vnni::IceLake;
 
 /// An `asm!` that changes every register.
@@ -20,11 +21,6 @@ macro_rules! reset {
         )
     };
 }
-
-/// The rows of a register.
-pub(super) const TMM_ROWS: usize = 16;
-/// The bytes of one of them.
-pub(super) const TMM_BYTES: usize = 64;
 
 /// Proves that the CPU has AMX's 8-bit products, and that this process may use them.
 #[derive(Clone, Copy, Debug)]
@@ -99,13 +95,6 @@ fn system_allows_it() -> bool {
 /// One thread's configured registers. 0 to 3 hold a square of sums, 4 and 5 the codes of its upper
 /// and lower half, and 6 and 7 the weights of its left and right half.
 pub(super) struct Registers(PhantomData<*const ()>);
-
-/// Which quarters of the square are in use, beside the upper left one.
-#[derive(Clone, Copy)]
-pub(super) struct Extent {
-    pub(super) tall: bool,
-    pub(super) wide: bool,
-}
 
 macro_rules! load {
     ($instruction:literal, $register:tt, $from:expr, $stride:expr) => {

@@ -3,7 +3,7 @@
 //! A group is read where it lies if it can be. Otherwise it is copied, as are a convolution's
 //! windows where they pass from one line of the image to the next.
 
-use super::registers::{TMM_BYTES, TMM_ROWS};
+use super::{TMM_BYTES, TMM_ROWS};
 use crate::buffer::{make_room, reserved};
 use crate::error::Result;
 
