@@ -7,7 +7,6 @@ use serde::Deserialize;
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token, TruncationDirection};
 
 use super::metadata::Metadata;
-
 use crate::text::tokenizer_config::{TOKENIZER, TokenizerConfig};
 
 #[derive(Clone)]
