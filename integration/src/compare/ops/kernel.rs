@@ -13,11 +13,16 @@ use crate::compare::onnx::Graph;
 
 /// The copy reads and writes as many bytes in all as the operation does.
 pub fn beside_copy(work: &Workload) -> Result<Field> {
+    let len = work.bytes() / 2;
+    // Whole pages apart. Two allocations often lie 16 bytes more than that apart, where glibc's
+    // `rep movsb` runs at a fifteenth of its speed on a Zen 3.
+    let apart = len.next_multiple_of(4096);
     // Not zeros, which could all be one page of memory.
-    let source = vec![1u8; work.bytes() / 2];
-    let target = RefCell::new(source.clone());
+    let buffer = RefCell::new(vec![1u8; apart + len]);
     let copy = Contender::yardstick("copy_from_slice", move || {
-        black_box(&mut *target.borrow_mut()).copy_from_slice(black_box(&source));
+        let mut buffer = buffer.borrow_mut();
+        let (source, target) = buffer.split_at_mut(apart);
+        black_box(target).copy_from_slice(black_box(&source[..len]));
         Ok(())
     });
     Ok(work.field(ours(work, work.index())?, vec![copy]))
